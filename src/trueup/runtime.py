@@ -1,0 +1,43 @@
+"""Runs logic that is written once, as coroutines, for sync callers too.
+
+A coroutine whose I/O blocks instead of suspending finishes in one step. So a sync call needs no
+event loop and no other thread, and works after ``fork``, inside a running loop and under Ctrl-C.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def run(work: Awaitable[T]) -> T:
+    """Finish an awaitable that never suspends."""
+    steps = work.__await__()
+    try:
+        steps.send(None)
+    except StopIteration as done:
+        value: T = done.value
+        return value
+    steps.close()
+    raise RuntimeError("a sync call met async I/O; use trueup.aio")
+
+
+def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+    """Iterate an async generator that never suspends, and close it when left early."""
+    try:
+        while True:
+            try:
+                yield run(items.__anext__())
+            except StopAsyncIteration:
+                return
+    finally:
+        run(items.aclose())
+
+
+def after_fork(reset: Callable[[], None]) -> None:
+    """Call ``reset`` in each forked child, which must not use its parent's locks or sockets."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)

@@ -1,0 +1,145 @@
+"""An output type, prepared once: its JSON Schema and its validator."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from trueup.attempts import Problem, quote
+from trueup.errors import InvalidReply, UnsupportedType
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+T = TypeVar("T")
+D = TypeVar("D")
+
+MAX_TARGETS = 1024
+
+
+class Target(Generic[T]):
+    """What a reply must fit. ``schema`` is shared: do not change it."""
+
+    name: str
+    schema: dict[str, Any]
+
+    def __init__(self, output: Any) -> None:
+        self.type = output
+        self._derived: dict[Any, Any] = {}
+
+    def validate(self, text: str) -> T:
+        """Validate JSON text as it stands. Raises ``InvalidReply``."""
+        raise NotImplementedError
+
+    def derive(self, make: Callable[..., D], *arguments: Any) -> D:
+        """``make(self, *arguments)``, computed once for this type."""
+        key = (make, *arguments)
+        try:
+            made: D = self._derived[key]
+        except KeyError:
+            made = self._derived[key] = make(self, *arguments)
+        return made
+
+
+class PydanticTarget(Target[T]):
+    """Anything that pydantic validates."""
+
+    def __init__(self, output: Any) -> None:
+        from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+
+        super().__init__(output)
+        try:
+            self.adapter: TypeAdapter[T] = TypeAdapter(output)
+            self.schema = self.adapter.json_schema()
+        except (PydanticUserError, PydanticUndefinedAnnotation, TypeError, AttributeError) as error:
+            cause = str(error).strip().splitlines()[0]
+            raise UnsupportedType(
+                f"{output!r} cannot be an output type: {cause}\nUse a pydantic model, a "
+                "dataclass, a TypedDict, a list, union or literal of those, or a JSON Schema dict."
+            ) from error
+        self.name = output.__name__ if isinstance(output, type) else str(output)
+        self._validate_json = self.adapter.validator.validate_json
+
+    def validate(self, text: str) -> T:
+        try:
+            value: T = self._validate_json(text)
+        except ValueError as error:
+            from pydantic import ValidationError
+
+            if not isinstance(error, ValidationError):
+                raise
+            raise InvalidReply(map(_problem, error.errors(include_url=False))) from None
+        return value
+
+
+def _problem(error: ErrorDetails) -> Problem:
+    got = None if error["type"] in ("missing", "json_invalid") else quote(error["input"])
+    return Problem(error["type"], error["msg"], error["loc"], got)
+
+
+class SchemaTarget(Target[Any]):
+    """A JSON Schema. Its values are plain JSON data."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        import jsonschema_rs
+
+        super().__init__(schema)
+        try:
+            self._validator = jsonschema_rs.validator_for(
+                schema, offline=True, validate_formats=True
+            )
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            cause = str(error).strip().splitlines()[0]
+            raise UnsupportedType(f"The JSON Schema is not valid: {cause}") from error
+        self.schema = schema
+        self.name = str(schema.get("title", "JSON Schema"))
+
+    def validate(self, text: str) -> Any:
+        from pydantic_core import from_json
+
+        try:
+            data = from_json(text, allow_inf_nan=False)
+        except ValueError as error:
+            raise InvalidReply([Problem("json_invalid", f"Invalid JSON: {error}")]) from None
+        if not self._validator.is_valid(data):
+            raise InvalidReply(
+                Problem(error.kind.name, error.message, tuple(error.instance_path))
+                for error in self._validator.iter_errors(data)
+            )
+        return data
+
+
+_targets: dict[Any, Target[Any]] = {}
+
+
+def target_for(output: Any) -> Target[Any]:
+    """The target for a type or a JSON Schema dict. Raises ``UnsupportedType``."""
+    key: Any
+    if isinstance(output, type):
+        key = output
+    elif isinstance(output, Target):
+        return output
+    elif isinstance(output, Mapping):
+        try:
+            key = json.dumps(output, default=dict)
+        except (TypeError, ValueError) as error:
+            raise UnsupportedType(f"A JSON Schema must be JSON data: {error}") from error
+    elif output is None or isinstance(output, str):
+        raise UnsupportedType(f"{output!r} is not a type. For plain text, use caller.call(prompt).")
+    else:
+        # Literals and unions that differ only in order are equal, but a model sees the order.
+        key = output, repr(output)
+    try:
+        return _targets[key]
+    except KeyError:
+        pass
+    except TypeError:  # unhashable metadata; the target keeps its type alive, so the id is safe
+        key = id(output)
+        if key in _targets:
+            return _targets[key]
+    target = SchemaTarget(json.loads(key)) if isinstance(key, str) else PydanticTarget[Any](output)
+    if len(_targets) >= MAX_TARGETS:
+        _targets.clear()
+    _targets[key] = target
+    return target

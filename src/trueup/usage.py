@@ -1,0 +1,180 @@
+"""What requests cost, in tokens and dollars."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+
+class Line(NamedTuple):
+    """Requests to one model that are priced alike. Input and output include their details."""
+
+    model: str | None = None
+    requests: int = 1
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    unknown: int = 0
+    cost_usd: float | None = None  # as reported or agreed; otherwise the price list decides
+    batch: bool = False
+
+    @property
+    def group(self) -> tuple[Any, ...]:
+        """Lines of one group can be summed and still priced exactly.
+
+        Long prompts cost more per token, from thresholds that are whole thousands.
+        """
+        size = (self.input_tokens - 1) // (self.requests * 1000) if self.requests else 0
+        return self.model, size, self.cost_usd is None, self.batch, self.unknown > 0
+
+    def plus(self, other: Line) -> Line:
+        cost = None if self.cost_usd is None else self.cost_usd + (other.cost_usd or 0.0)
+        return Line(
+            self.model,
+            self.requests + other.requests,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.unknown + other.unknown,
+            cost,
+            self.batch,
+        )
+
+
+def merge(totals: dict[tuple[Any, ...], Line], lines: Iterable[Line]) -> None:
+    """Add lines to running totals, whose size does not grow with the number of requests."""
+    for line in lines:
+        group = line.group
+        known = totals.get(group)
+        totals[group] = line if known is None else known.plus(line)
+
+
+class Usage:
+    """What was spent. ``saved`` holds, apart, what replay did not have to spend.
+
+    ``input_tokens`` includes the cached and cache-write tokens, and ``output_tokens`` includes
+    the reasoning tokens. The constructor describes one request, and usages add with ``+``.
+    """
+
+    __slots__ = ("lines", "saved_lines")
+
+    def __init__(
+        self,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        *,
+        cached_tokens: int = 0,
+        cache_write_tokens: int = 0,
+        reasoning_tokens: int = 0,
+        cost_usd: float | None = None,
+    ) -> None:
+        counts = input_tokens, output_tokens, cached_tokens, cache_write_tokens, reasoning_tokens
+        self.lines: tuple[Line, ...] = (Line(None, 1, *counts, 0, cost_usd),)
+        self.saved_lines: tuple[Line, ...] = ()
+
+    @classmethod
+    def of(cls, lines: Iterable[Line], saved: Iterable[Line] = ()) -> Usage:
+        usage = cls.__new__(cls)
+        usage.lines, usage.saved_lines = tuple(lines), tuple(saved)
+        return usage
+
+    @property
+    def saved(self) -> Usage:
+        return Usage.of(self.saved_lines)
+
+    @property
+    def requests(self) -> int:
+        return sum(line.requests for line in self.lines)
+
+    @property
+    def unknown(self) -> int:
+        """How many of the requests reported no usage. The other figures leave them out."""
+        return sum(line.unknown for line in self.lines)
+
+    @property
+    def input_tokens(self) -> int:
+        return sum(line.input_tokens for line in self.lines)
+
+    @property
+    def output_tokens(self) -> int:
+        return sum(line.output_tokens for line in self.lines)
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def cached_tokens(self) -> int:
+        return sum(line.cached_tokens for line in self.lines)
+
+    @property
+    def cache_write_tokens(self) -> int:
+        return sum(line.cache_write_tokens for line in self.lines)
+
+    @property
+    def reasoning_tokens(self) -> int:
+        return sum(line.reasoning_tokens for line in self.lines)
+
+    @property
+    def cost_usd(self) -> float | None:
+        """``None`` if any reply has no known price, or no request reported its usage."""
+        from trueup.prices import cost_of
+
+        if self.lines and self.unknown == self.requests:
+            return None
+        total = 0.0
+        for line in self.lines:
+            if (cost := cost_of(line)) is None:
+                return None
+            total += cost
+        return total
+
+    def as_dict(self) -> dict[str, Any]:
+        """The totals of what was spent, as JSON data."""
+        return {name: getattr(self, name) for name in (*_COUNTS, "cost_usd")}
+
+    def __add__(self, other: Usage) -> Usage:
+        if not isinstance(other, Usage):
+            return NotImplemented
+        return Usage.of(
+            _merged(self.lines + other.lines), _merged(self.saved_lines + other.saved_lines)
+        )
+
+    def __radd__(self, other: int) -> Usage:
+        return self if other == 0 else NotImplemented  # lets sum() start from 0
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Usage) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Usage.of, (self.lines, self.saved_lines)
+
+    def __repr__(self) -> str:
+        fields = [f"{name}={count}" for name in _COUNTS if (count := getattr(self, name))]
+        if self.saved_lines:
+            fields.append(f"saved={self.saved!r}")
+        return f"Usage({', '.join(fields)})"
+
+    def _identity(self) -> tuple[frozenset[Line], ...]:
+        return frozenset(_merged(self.lines)), frozenset(_merged(self.saved_lines))
+
+
+def _merged(lines: tuple[Line, ...]) -> Iterable[Line]:
+    if len(lines) < 2:
+        return lines
+    totals: dict[tuple[Any, ...], Line] = {}
+    merge(totals, lines)
+    return totals.values()
+
+
+_COUNTS = Line._fields[1:8]
+NO_USAGE = Usage.of(())
+UNREPORTED = Line(unknown=1)  # a reply came with no usage, so its cost cannot be known
+FAILED = Line(unknown=1, cost_usd=0.0)  # no reply came; providers do not bill for errors
