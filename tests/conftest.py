@@ -1,0 +1,34 @@
+import os
+import re
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.local_model import serving
+
+pytest_plugins = ["pytester"]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+# No test may see a real key, address or mode from the shell that started the suite.
+AMBIENT = re.compile(
+    r"_API_KEY$|_AUTH_TOKEN$|_BASE_URL$|_API_BASE$|^AZURE_OPENAI|^OLLAMA_|^TRUEUP_MODE$"
+    r"|^(HTTPS?|ALL|NO)_PROXY$",
+    re.IGNORECASE,
+)
+for name in list(filter(AMBIENT.search, os.environ)):
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def local_model():
+    """The base URL of a real llama.cpp server with the model ``smollm2``."""
+    with serving() as url:
+        yield url
