@@ -1,0 +1,174 @@
+"""The engine on ``http.client``."""
+
+from __future__ import annotations
+
+import io
+import socket
+import ssl
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
+from typing import Any, NamedTuple
+from urllib.parse import SplitResult
+
+from trueup.transports.engines import CONNECT_SECONDS, Address, Clock, Exchange
+from trueup.transports.engines.network import proxy_for, tls_context
+from trueup.transports.engines.pool import FRAMING_BYTES, Line, Pool
+from trueup.transports.settings import basic_auth
+
+_READ_BYTES = 65536
+
+
+class _Prepared(NamedTuple):
+    server: tuple[str, str, SplitResult | None]
+    proxy: SplitResult | None
+    head: bytes  # up to the value of Content-Length
+
+
+def _prepare(address: Address) -> _Prepared:
+    """The head is written once. Its parts were checked when the address was made."""
+    url, headers = address.url, {"host": address.url.netloc, **address.headers}
+    proxy = proxy_for(url)
+    target = url._replace(scheme="", netloc="")
+    if proxy and url.scheme == "http":
+        target = url
+        headers |= _proxy_headers(proxy)
+    lines = [f"{address.method} {target.geturl()} HTTP/1.1"]
+    lines += [f"{name}: {value}" for name, value in headers.items()]
+    head = "\r\n".join([*lines, "content-length: "]).encode()
+    return _Prepared((url.scheme, url.netloc, proxy), proxy, head)
+
+
+def _proxy_headers(proxy: SplitResult) -> dict[str, str]:
+    return {} if proxy.username is None else {"proxy-authorization": basic_auth(proxy)}
+
+
+class _Line(Line):
+    sock: socket.socket
+
+    def connect(self, url: SplitResult, proxy: SplitResult | None) -> None:
+        secure = url.scheme == "https"
+        host, port = url.hostname or "", url.port or (443 if secure else 80)
+        first = (proxy.hostname or "", proxy.port or 80) if proxy else (host, port)
+        connection = HTTPConnection(*first, timeout=min(self.clock.left(), CONNECT_SECONDS))
+        if proxy and secure:
+            connection.set_tunnel(host, port, _proxy_headers(proxy))
+        try:
+            connection.connect()
+            self.sock = connection.sock
+            if secure:
+                self.sock.settimeout(self.clock.left())
+                self.sock = tls_context().wrap_socket(self.sock, server_hostname=host)
+        except BaseException:
+            connection.close()
+            raise
+
+    def alive(self) -> bool:
+        """An idle connection has nothing to read, unless the server has closed it."""
+        try:
+            self.sock.settimeout(0)
+            self.sock.recv(1)
+        except (BlockingIOError, ssl.SSLWantReadError):
+            return True
+        except OSError:
+            pass
+        return False
+
+    def hang_up(self) -> None:
+        if self.sock is not None:
+            self.sock.close()
+
+
+class _Reader(io.RawIOBase):
+    """The socket as ``HTTPResponse`` reads it, with each read held to the clock."""
+
+    def __init__(self, line: _Line) -> None:
+        self._line = line
+        self.received = 0
+
+    def makefile(self, mode: str) -> io.BufferedReader:
+        return io.BufferedReader(self, _READ_BYTES)
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self.received
+
+    def readinto(self, buffer: Any) -> int:
+        line = self._line
+        line.sock.settimeout(line.clock.left())
+        size = line.sock.recv_into(buffer)
+        self.received += size
+        return size
+
+
+class _Exchange(Exchange):
+    def __init__(self, pool: Pool[_Line], address: Address, body: bytes, clock: Clock) -> None:
+        prepared = address.prepared.get(_Prepared)
+        if prepared is None:
+            prepared = address.prepared[_Prepared] = _prepare(address)
+        self._prepared: _Prepared = prepared
+        self._pool, self._address, self._body = pool, address, body
+        self._line = pool.take(prepared.server) or _Line()
+        self._line.clock = clock
+        self._reusable = False
+        self._failure: Exception | None = None
+
+    async def start(self) -> None:
+        line, body = self._line, self._body
+        if line.sock is None:
+            line.connect(self._address.url, self._prepared.proxy)
+        line.sock.settimeout(line.clock.left())
+        # A server may answer and hang up before it has read a body that it rejects.
+        with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
+            line.sock.sendall(b"%b%d\r\n\r\n%b" % (self._prepared.head, len(body), body))
+        self._reader = _Reader(line)
+        response = self._response = HTTPResponse(self._reader)  # type: ignore[arg-type]
+        response.begin()
+        while response.status < 200:  # http.client skips only 100 by itself
+            response.headers = None  # type: ignore[assignment]
+            response.begin()
+        self.status = response.status
+        self.headers = {name.lower(): value for name, value in response.headers.raw_items()}
+
+    async def read(self) -> bytes:
+        if self._failure:
+            raise self._failure
+        response = self._response
+        data = b"" if response.length == 0 else response.read1(_READ_BYTES)
+        if not data:
+            if response.length:
+                raise IncompleteRead(b"", response.length)
+            self._reusable = not response.will_close
+        if not data or not response.chunked:
+            return data
+        pieces, reader = [data], self._reader
+        try:  # http.client gives one chunk at a time, though a read may have brought hundreds
+            received = reader.received
+            while response.fp and received - response.fp.tell() > FRAMING_BYTES:
+                pieces.append(response.read1(_READ_BYTES))
+        except StdlibEngine.errors as error:
+            self._failure = error
+        return b"".join(pieces)
+
+    async def close(self) -> None:
+        if self._reusable:
+            self._pool.put(self._prepared.server, self._line)
+        else:
+            self._line.hang_up()
+
+    def abort(self) -> None:
+        self._line.abort()
+
+
+class StdlibEngine:
+    errors = (OSError, HTTPException)
+
+    def __init__(self) -> None:
+        self._pool = Pool[_Line]()
+
+    def exchange(self, address: Address, body: bytes, clock: Clock) -> Exchange:
+        return _Exchange(self._pool, address, body, clock)
+
+    def close(self) -> None:
+        self._pool.close()
