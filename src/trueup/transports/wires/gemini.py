@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from typing import Any
 from urllib.parse import quote
 
@@ -104,8 +105,7 @@ class GeminiWire(Wire):
                 string(call["name"]),
                 to_json(call.get("args") or {}).decode(),
             )
-            for index, part in enumerate(parts)
-            if (call := part.get("functionCall"))
+            for index, call in enumerate(p["functionCall"] for p in parts if "functionCall" in p)
         )
         reasoning = "".join(part.get("text", "") for part in parts if part.get("thought"))
         signed = calls or (text and any("thoughtSignature" in part for part in parts))
@@ -166,10 +166,10 @@ class GeminiDecoder(Decoder):
 
     def whole(self) -> Json:
         parts: list[Json] = []
-        for part in self._parts:  # a signed part must stay as it came; plain text can be joined
-            if parts and part.keys() == parts[-1].keys() == {"text"}:
-                parts[-1] = {"text": parts[-1]["text"] + part["text"]}
-            elif part != {"text": ""}:
-                parts.append(part)
+        for shape, run in groupby(self._parts, lambda part: {**part, "text": ""}):
+            if not shape.keys() <= {"text", "thought"}:
+                parts += run  # a signed part must stay as it came
+            elif text := "".join(part.get("text", "") for part in run):
+                parts.append({**shape, "text": text})
         candidate = {"content": {"parts": parts}, "finishReason": self._reason}
         return {**self.body, "candidates": [candidate]}
