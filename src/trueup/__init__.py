@@ -9,6 +9,17 @@ TYPE_CHECKING = False  # spares the import of typing; checkers take it as true
 
 if TYPE_CHECKING:
     from trueup import aio as aio
+    from trueup.agents import (
+        AgentError as AgentError,
+        AgentRequest as AgentRequest,
+        AgentResponse as AgentResponse,
+        Cancel as Cancel,
+        Invoker as Invoker,
+        Session as Session,
+        agent as agent,
+        cli_invoker as cli_invoker,
+        pi_invoker as pi_invoker,
+    )
     from trueup.attempts import Attempt as Attempt, Problem as Problem
     from trueup.calls.budget import Budget as Budget
     from trueup.calls.caller import LLMCaller as LLMCaller
@@ -42,6 +53,12 @@ if TYPE_CHECKING:
         Truncated as Truncated,
         UnsupportedType as UnsupportedType,
     )
+    from trueup.events import EventLog as EventLog
+    from trueup.flow import (
+        AmbiguousAttemptError as AmbiguousAttemptError,
+        Dag as Dag,
+        RetryPolicy as RetryPolicy,
+    )
     from trueup.messages import (
         Attachment as Attachment,
         Message as Message,
@@ -50,6 +67,21 @@ if TYPE_CHECKING:
         Route as Route,
     )
     from trueup.prices import Price as Price
+    from trueup.prompts import (
+        CarryRef as CarryRef,
+        FileRef as FileRef,
+        InputRef as InputRef,
+        ItemRef as ItemRef,
+        ParamRef as ParamRef,
+        PromptAxis as PromptAxis,
+        PromptLayer as PromptLayer,
+        PromptMaterial as PromptMaterial,
+        PromptRef as PromptRef,
+        PromptSpec as PromptSpec,
+        clip as clip,
+        inject as inject,
+        render_template as render_template,
+    )
     from trueup.replies import parse_reply as parse_reply
     from trueup.result import Result as Result
     from trueup.store.disk_cache import DiskCacheStore as DiskCacheStore
@@ -84,6 +116,12 @@ _MODULES = {
     "store.protocol": "Store",
     "transports": "HTTPTransport LiteLLMTransport StdlibTransport Transport",
     "usage": "Usage",
+    "events": "EventLog",
+    "flow": "AmbiguousAttemptError Dag RetryPolicy",
+    "prompts": "CarryRef FileRef InputRef ItemRef ParamRef PromptAxis PromptLayer "
+    "PromptMaterial PromptRef PromptSpec clip inject render_template",
+    "agents": "AgentError AgentRequest AgentResponse Cancel Invoker Session agent cli_invoker"
+    " pi_invoker",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

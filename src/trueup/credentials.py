@@ -5,6 +5,9 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit, urlunsplit
 
 REDACTED = "[redacted]"
@@ -14,8 +17,7 @@ _SECRET_NAME = re.compile(
 )
 _PROVIDER_KEY = re.compile(r"(?:API_KEY|AUTH_TOKEN|OAUTH_TOKEN|SECRET_ACCESS_KEY|SESSION_TOKEN)$")
 
-_spellings: tuple[str, ...] = ()
-_environment_size = -1
+_spellings: set[str] = set()
 
 
 def looks_secret(name: str) -> bool:
@@ -25,28 +27,25 @@ def looks_secret(name: str) -> bool:
 
 def remember(secret: str | None) -> None:
     """Know a credential from now on. Placeholders such as ``dummy`` are ordinary words."""
-    global _spellings
     if not secret or secret in _spellings:
         return
     if len(secret) >= 16 or (len(secret) >= 8 and any(c.isdigit() for c in secret)):
-        forms = {secret, json.dumps(secret)[1:-1], quote(secret, safe="")}
-        _spellings = tuple(sorted({*_spellings, *forms}, key=len, reverse=True))
+        _spellings.update({secret, json.dumps(secret)[1:-1], quote(secret, safe="")})
 
 
-def remember_environment() -> None:
-    """Know the providers' keys in the environment, used by this process or not."""
-    global _environment_size
-    _environment_size = len(os.environ)
-    for name in os.environ:
-        if _PROVIDER_KEY.search(name):
-            remember(os.environ[name].strip())
+def known() -> list[str]:
+    """Every spelling of every known credential, longest first.
+
+    That includes the providers' keys in the environment, used by this process or not.
+    """
+    for name in _key_variables(tuple(os.environ)):
+        remember(os.environ.get(name, "").strip())
+    return sorted(_spellings.copy(), key=len, reverse=True)
 
 
-def known() -> tuple[str, ...]:
-    """Every spelling of every known credential, longest first."""
-    if len(os.environ) != _environment_size:
-        remember_environment()
-    return _spellings
+@lru_cache(maxsize=1)
+def _key_variables(names: tuple[str, ...]) -> list[str]:
+    return list(filter(_PROVIDER_KEY.search, names))
 
 
 def scrub(text: str) -> str:
@@ -55,8 +54,17 @@ def scrub(text: str) -> str:
     return text
 
 
+def scrub_data(data: Any) -> Any:
+    """JSON data with each of its strings scrubbed."""
+    if isinstance(data, Mapping):
+        return {scrub_data(name): scrub_data(value) for name, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [scrub_data(item) for item in data]
+    return scrub(data) if isinstance(data, str) else data
+
+
 def holds_credential(data: bytes) -> bool:
-    return any(secret.encode() in data for secret in known())
+    return any(os.fsencode(secret) in data for secret in known())
 
 
 def public_url(url: str) -> str:

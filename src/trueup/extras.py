@@ -7,12 +7,17 @@ from typing import Any
 
 from trueup.errors import MissingExtra
 
-EXTRAS = {"diskcache": "diskcache", "litellm": "litellm", "otel": "opentelemetry.trace"}
+EXTRAS = {
+    "diskcache": "diskcache",
+    "events": "jq",
+    "litellm": "litellm",
+    "otel": "opentelemetry.trace",
+}
 
 
-def require(extra: str) -> Any:
-    """Import an extra's module, or say how to install it."""
-    module = EXTRAS[extra]
+def require(extra: str, module: str | None = None) -> Any:
+    """Import an extra's main module, or another of its modules, or say how to install it."""
+    module = module or EXTRAS[extra]
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

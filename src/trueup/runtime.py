@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import TypeVar
+from weakref import WeakSet
 
 T = TypeVar("T")
 
@@ -41,3 +42,25 @@ def after_fork(reset: Callable[[], None]) -> None:
     """Call ``reset`` in each forked child, which must not use its parent's locks or sockets."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=reset)
+
+
+class ForkSafe:
+    """Holds locks or work in flight, which a forked child must start afresh."""
+
+    def __init__(self) -> None:
+        self._start_afresh()
+        _fork_safe.add(self)
+
+    def _start_afresh(self) -> None:
+        raise NotImplementedError
+
+
+_fork_safe: WeakSet[ForkSafe] = WeakSet()
+
+
+def _restart_all() -> None:
+    for holder in _fork_safe:
+        holder._start_afresh()
+
+
+after_fork(_restart_all)

@@ -1,0 +1,1 @@
+"""The caller, the repair loop, and everything that drives it."""

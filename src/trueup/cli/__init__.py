@@ -1,0 +1,91 @@
+"""The ``trueup`` command. Each command is a module with ``add_arguments`` and ``run``."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+COMMANDS = {
+    "call": "make one validated call, and print the value as JSON",
+    "agent": "run a coding agent for one step, and print the result as JSON",
+    "cache": "list, show, verify or prune recordings",
+    "lessons": "count the recorded rejections, with advice for each",
+    "init": "start a workflow project in this folder",
+    "run": "run a workflow",
+    "resume": "carry on a pending, failed or killed run",
+    "plan": "forecast which calls of a workflow replay and which are new",
+    "explain": "say why a node or item would make a new request",
+    "runs": "list the runs, or show one",
+    "approve": "answer a run's checkpoint",
+    "resolve": "settle work whose outcome is unknown",
+    "diff": "compare the results and cost of two runs",
+    "gc": "remove stored data that no kept run uses",
+    "dispatch": "append an event to the log",
+    "watch": "turn a polled command's output into events",
+    "consume": "run a consumer on the log",
+    "events": "print or follow the log",
+    "status": "show each consumer's lag and failures",
+    "redrive": "send a failed event round again",
+    "archive": "move finished threads out of the log",
+    "daemon": "serve the log on a Unix socket and HTTP",
+    "check": "find faults in consumer files",
+    "graph": "draw a workflow of consumers",
+    "doctor": "show which keys, extras, agent CLIs and folders are usable",
+    "brief": "print the one-page guide for coding agents",
+    "docs": "list the manual's pages, or print one",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    arguments = sys.argv[1:] if arguments is None else arguments
+    options = build_parser(arguments[:1]).parse_args(arguments)
+    try:
+        status: int = options.run(options)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # the reader, such as head, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except Exception as error:
+        from trueup.cli.output import report
+        from trueup.errors import TrueupError
+
+        if not isinstance(error, TrueupError):
+            raise
+        return report(error)
+    return status
+
+
+def build_parser(loaded: Sequence[str]) -> argparse.ArgumentParser:
+    """Only the commands in ``loaded`` get their arguments, so each starts without the others."""
+    parser = argparse.ArgumentParser(
+        prog="trueup",
+        description="Typed, repaired and replayable calls to models. Start with `trueup brief`.",
+    )
+    parser.add_argument("--version", action="version", version=_version(loaded))
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary)
+        if name in loaded:
+            module = import_module(f"trueup.cli.{name}")
+            command.description = module.__doc__
+            command.formatter_class = argparse.RawDescriptionHelpFormatter
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def _version(asked: Sequence[str]) -> str:
+    if not asked or not asked[0].startswith("--v"):
+        return ""
+    from importlib.metadata import version
+
+    return f"trueup {version('trueup')}"

@@ -1,0 +1,1 @@
+"""Recordings: their keys, their format, and the stores that hold them."""

@@ -1,0 +1,6 @@
+"""Fakes for tests. They reach no network."""
+
+from trueup.messages import Reply
+from trueup.testing.scripted import ScriptedTransport
+
+__all__ = ["Reply", "ScriptedTransport"]

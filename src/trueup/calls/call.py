@@ -1,0 +1,229 @@
+"""One call to a model: its keys, its conversation, and its chain of fallbacks."""
+
+from __future__ import annotations
+
+import json
+import re
+from functools import lru_cache
+from itertools import count
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+
+from pydantic_core import from_json
+
+from trueup.attempts import Attempt, Problem
+from trueup.calls import modes
+from trueup.calls.events import CallEvent, Kind, hooks_for, publish
+from trueup.calls.io import IO
+from trueup.calls.loop import Contract, Correction, TypedContract, repair
+from trueup.calls.options import CallOptions, settle
+from trueup.calls.prompt import Prompt, to_messages, with_instructions
+from trueup.calls.sending import send
+from trueup.calls.step import RECORDED_FAILURES, Live, Step
+from trueup.errors import ProviderError, TrueupError
+from trueup.messages import Message, Native, Reply, Request, Route
+from trueup.result import Failed, Ok, Result
+from trueup.schema import Target
+from trueup.schema.normal import normal_schema
+from trueup.store.key import Key, key_head
+from trueup.store.recording import Exchange, now
+from trueup.usage import Line, Usage
+
+if TYPE_CHECKING:
+    from trueup.calls.caller import LLMCaller
+    from trueup.transports import Transport
+
+T = TypeVar("T")
+
+_call_ids = count(1)
+
+
+class Listener(Protocol):
+    """Follows the text of a streamed call."""
+
+    async def begin(self, native: Native | None, problems: tuple[Problem, ...]) -> None:
+        """A request is about to be sent, because of ``problems`` if it is a repair."""
+        ...
+
+    async def text(self, piece: str) -> None: ...
+
+
+class Plan(Generic[T]):
+    """All of a call but its prompt. Raises ``ConfigError`` before anything is sent."""
+
+    __slots__ = ("caller", "chain", "contract", "heads", "mode", "offline", "options", "target")
+
+    def __init__(
+        self, caller: LLMCaller, contract: Contract[T], model: str, given: CallOptions
+    ) -> None:
+        self.caller = caller
+        self.contract = contract
+        self.options = options = settle(given)
+        self.target = contract.target if isinstance(contract, TypedContract) else None
+        transport = caller.transport
+        self.chain: list[tuple[Transport, Route]] = [(transport, transport.resolve(model))]
+        offline = getattr(transport, "offline", False)
+        for other, name in caller.fallbacks:
+            self.chain.append((other, other.resolve(name)))
+            offline = offline and getattr(other, "offline", False)
+        self.offline: bool = offline
+        self.mode = modes.effective(caller.mode, offline=offline)
+        self.heads: list[bytes] = []
+        if caller.store is not None:
+            seed = caller.seed if options.seed is None else options.seed
+            for _, route in self.chain:
+                self.heads.append(
+                    _head(route, self.target, options.params_json, options.lessons, seed)
+                )
+
+    def call(self, prompt: Prompt) -> Call[T]:
+        return Call(self, to_messages(prompt, self.options.system))
+
+    def request(self, transport: Transport, route: Route, messages: tuple[Message, ...]) -> Request:
+        """The first request, with the lessons and the format section added to the prompt."""
+        target, options = self.target, self.options
+        native: Native | None = None
+        sections = [lessons_section(options.lessons)] if options.lessons else []
+        if target is not None:
+            native = transport.native(route, target) if hasattr(transport, "native") else None
+            if native is None or not native.shown:
+                sections.append(target.derive(_format_section, bool(native and native.wrapped)))
+        messages = with_instructions(messages, "\n\n".join(sections))
+        timeout = options.timeout or self.caller.timeout
+        return Request(route, messages, options.params, target, native, timeout=timeout)
+
+
+class Call(Step[T]):
+    listener: Listener | None = None
+
+    def __init__(self, plan: Plan[T], messages: tuple[Message, ...]) -> None:
+        self.plan = plan
+        self.caller = caller = plan.caller
+        self.messages = messages
+        self.store = caller.store
+        self.mode = plan.mode
+        self.contract = plan.contract
+        self.max_repairs = plan.options.max_repairs
+        self.keys = [Key(head, messages) for head in plan.heads]
+        self.id = next(_call_ids)
+        self.link = 0  # the place in the chain of the model that is being asked
+        self.spent: list[Line] = []
+        self.hooks = hooks_for(caller.on_event, plan.contract.name)
+
+    async def finish(self, io: IO) -> Result[T]:
+        """Run to the end, and account for it."""
+        try:
+            result = await self.run(io)
+        except BaseException as error:
+            self.emit("done", error=error, usage=Usage.of(self.spent))
+            raise
+        return self.account(result)
+
+    def account(self, result: Result[T]) -> Result[T]:
+        result.model = str(self.plan.chain[self.link][1])
+        if result.cached:
+            self.caller.meter.add(result.usage)
+        if self.hooks:
+            self.emit("done", usage=result.usage, cached=result.cached, error=result.error)
+        return result
+
+    def restore(self, result: Result[T], key: Key, exchange: Exchange) -> None:
+        if self.caller.fallbacks:
+            digests = [own.digest for own in self.keys]
+            self.link = digests.index(key.digest) if key.digest in digests else 0
+
+    def emit(self, kind: Kind, **facts: Any) -> None:
+        if self.hooks:
+            key = self.keys[self.link].digest if self.keys else None
+            model = str(self.plan.chain[self.link][1])
+            event = CallEvent(kind, self.id, model, key, self.store, self.plan.offline, **facts)
+            publish(self.hooks, event)
+
+    async def live(self, io: IO) -> Live[T]:
+        attempts: list[Attempt] = []
+        for self.link, (transport, route) in enumerate(self.plan.chain):  # noqa: B020
+            start = len(attempts)
+            ask = _Conversation(self, io, transport, route).ask
+            outcome = await repair(ask, self.contract, self.max_repairs, attempts, str(route))
+            if not isinstance(outcome, ProviderError) or self.link == len(self.plan.chain) - 1:
+                break
+            self.emit("fallback", error=outcome)
+        result: Result[T]
+        failure = None
+        if isinstance(outcome, TrueupError):
+            result = Failed(outcome, tuple(attempts), Usage.of(self.spent))
+            if outcome.kind not in RECORDED_FAILURES:
+                return Live(result)
+            failure = outcome.kind, str(outcome)
+        else:
+            result = Ok(outcome.value, tuple(attempts), Usage.of(self.spent))
+            self.accepted = outcome.json
+        if not self.keys:
+            return Live(result)
+        key, own = self.keys[self.link], tuple(attempts[start:])
+        result.key = key.digest
+        usage = tuple(line for attempt in own for line in attempt.usage.lines)
+        exchange = Exchange(self.accepted, failure, usage, own, self.contract.name, None, now())
+        return Live(result, key, exchange)
+
+
+class _Conversation:
+    """The turns with one model. They are only ever appended."""
+
+    def __init__(self, call: Call[Any], io: IO, transport: Transport, route: Route) -> None:
+        self.call = call
+        self.io = io
+        self.transport = transport
+        self.request = call.plan.request(transport, route, call.messages)
+        self.raw = ""
+
+    async def ask(self, correction: Correction | None) -> Reply:
+        problems = () if correction is None else correction.problems
+        if correction is not None:
+            self.call.emit("repair", problems=problems)
+            if not correction.is_empty:
+                rejected = Message("assistant", self.raw, echo=correction.reply.echo)
+                turns = (*self.request.messages, rejected, Message("user", correction.text))
+                self.request = self.request._replace(messages=turns)
+        reply = await send(self.call, self.io, self.transport, self.request, problems)
+        self.raw = reply.text
+        native = self.request.native
+        return _unwrapped(reply) if native is not None and native.wrapped else reply
+
+
+def lessons_section(lessons: tuple[str, ...]) -> str:
+    return "\n".join(["Keep to this advice:", *(f"- {lesson}" for lesson in lessons)])
+
+
+def _format_section(target: Target[Any], wrapped: bool) -> str:
+    from trueup.schema.format import format_section
+
+    return format_section(target, wrapped=wrapped)
+
+
+def _unwrapped(reply: Reply) -> Reply:
+    """Take off the ``{"value": ...}`` that a provider needs around a root that is no object."""
+    match = re.fullmatch(r'\s*\{\s*"value"\s*:(.*)\}(\s*)', reply.text, re.DOTALL)
+    try:
+        from_json(match[1] if match else "")
+    except ValueError:
+        return reply
+    return reply._replace(text=match[1].strip() + match[2]) if match else reply
+
+
+@lru_cache(maxsize=1024)
+def _head(
+    route: Route,
+    target: Target[Any] | None,
+    params_json: str,
+    lessons: tuple[str, ...],
+    seed: int | str | None,
+) -> bytes:
+    return key_head(
+        {
+            **route._asdict(),
+            "seed": seed,
+            "params": json.loads(params_json) or None,
+            "lessons": lessons or None,
+            "schema": None if target is None else target.derive(normal_schema),
+        }
+    )

@@ -1,0 +1,168 @@
+"""Many calls with one type and one set of options."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Mapping, Sized
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
+
+from trueup import runtime
+from trueup.calls.call import Call
+from trueup.calls.functions import Check, typed_plan
+from trueup.calls.io import BLOCKING, IO
+from trueup.calls.options import CallOptions, count
+from trueup.calls.pools import Pool, Tasks, Threads
+from trueup.calls.progress import progress_bar
+from trueup.calls.prompt import Prompt
+from trueup.errors import ConfigError, TrueupError
+from trueup.result import Failed, Result
+from trueup.store.files import FileStore
+
+if TYPE_CHECKING:
+    from trueup.calls.caller import LLMCaller
+    from trueup.schema import Output
+
+T = TypeVar("T")
+
+CONCURRENCY = 8
+# After one of these, every other request would fail the same way.
+DOOMING = frozenset(
+    {"auth", "permission", "quota", "not_found", "missing_key", "missing_extra", "budget"}
+)
+
+
+class ManyOptions(CallOptions, total=False):
+    concurrency: int
+    progress: bool | None
+
+
+def call_many(
+    caller: LLMCaller,
+    prompts: Iterable[Prompt],
+    output: Output[T],
+    model: str = "default",
+    *,
+    extra_check: Check[T] | None = None,
+    batch: bool = False,
+    **options: Unpack[ManyOptions],
+) -> list[Result[T]]:
+    """One result for each prompt, in order, with ``concurrency`` calls at a time.
+
+    After a failure that dooms all, such as a bad key, nothing more is sent, and the remaining
+    results hold that failure. ``batch=True`` uses the provider's half-price batch service.
+    """
+    many = Many(BLOCKING, caller, prompts, output, model, extra_check, options, batch)
+    return runtime.run(many.in_order())
+
+
+def iter_many(
+    caller: LLMCaller,
+    prompts: Iterable[Prompt],
+    output: Output[T],
+    model: str = "default",
+    *,
+    extra_check: Check[T] | None = None,
+    **options: Unpack[ManyOptions],
+) -> Generator[tuple[int, Result[T]], None, None]:
+    """Yield ``(index, result)`` as calls finish, reading ``prompts`` only as fast as needed.
+
+    A failure that dooms all is raised, once the calls in flight have been yielded.
+    """
+    many = Many(BLOCKING, caller, prompts, output, model, extra_check, options)
+    return runtime.iterate(many.as_finished(stop_if_doomed=True))
+
+
+class Many(Generic[T]):
+    def __init__(
+        self,
+        io: IO,
+        caller: LLMCaller,
+        prompts: Iterable[Prompt] | AsyncIterable[Prompt],
+        output: Any,
+        model: str,
+        check: Check[T] | None,
+        options: ManyOptions,
+        batch: bool = False,
+    ) -> None:
+        if isinstance(prompts, str | bytes | os.PathLike | Mapping):
+            raise ConfigError(f"prompts must be a list of prompts, not a {type(prompts).__name__}.")
+        self.io = io
+        self.prompts = prompts
+        self.batch = batch
+        self.progress = options.pop("progress", None)
+        self.concurrency = count("concurrency", options.pop("concurrency", CONCURRENCY), 1)
+        self.plan = typed_plan(caller, output, model, check, options)
+        self.doom: TrueupError | None = None
+
+    async def in_order(self) -> list[Result[T]]:
+        async with aclosing(self.as_finished(stop_if_doomed=False)) as finished:
+            results = {index: result async for index, result in finished}
+        return [results[index] for index in range(len(results))]
+
+    async def as_finished(
+        self, stop_if_doomed: bool
+    ) -> AsyncGenerator[tuple[int, Result[T]], None]:
+        total = len(self.prompts) if isinstance(self.prompts, Sized) else None
+        prompts = _each(self.prompts)
+        pool, running, index, more = self.pool(), 0, -1, True
+        try:
+            with progress_bar(total, self.progress) as advance:
+                while more or running:
+                    if more and running < pool.size:
+                        prompt = await anext(prompts, _END)
+                        more = prompt is not _END and not (self.doom and stop_if_doomed)
+                        if not more:
+                            continue
+                        index += 1
+                        begun = await self.begin(prompt)
+                        if isinstance(begun, Call):
+                            pool.start(index, begun)
+                            running += 1
+                            continue
+                        finished = index, begun
+                    else:
+                        finished = await pool.finished()
+                        running -= 1
+                        if (error := finished[1].error) is not None and error.kind in DOOMING:
+                            self.doom = self.doom or error
+                    advance(finished[1])
+                    yield finished
+        finally:
+            await pool.close()
+            await prompts.aclose()
+        if self.doom and stop_if_doomed:
+            raise self.doom
+
+    def pool(self) -> Pool:
+        if self.batch and self.plan.mode != "replay":
+            from trueup.calls.batch import Batches
+
+            return Batches(self.io, self.plan)
+        return (Threads if self.io is BLOCKING else Tasks)(self.concurrency)
+
+    async def begin(self, prompt: Prompt) -> Call[T] | Result[T]:
+        """The result if it can be had at once, else the call to run."""
+        try:
+            call = self.plan.call(prompt)
+        except ConfigError as error:
+            return Failed(error)
+        # A hand-over to the pool costs more than a replay from a file.
+        look = self.doom is not None or type(call.store) is FileStore
+        result = await call.replay(self.io) if look else None
+        if result is None and self.doom is not None:
+            result = Failed(copy.copy(self.doom))
+        return call if result is None else call.account(result)
+
+
+_END: Any = object()
+
+
+async def _each(prompts: Iterable[Prompt] | AsyncIterable[Prompt]) -> AsyncGenerator[Prompt, None]:
+    if isinstance(prompts, AsyncIterable):
+        async for prompt in prompts:
+            yield prompt
+    else:
+        for prompt in prompts:
+            yield prompt

@@ -1,0 +1,36 @@
+"""Whether a call replays, goes live, and is recorded."""
+
+from __future__ import annotations
+
+import os
+from typing import Literal, TypeAlias, cast, get_args
+
+from trueup.errors import ConfigError
+
+Mode: TypeAlias = Literal["auto", "replay", "refresh", "off"]
+MODES = get_args(Mode)
+
+MODE_VARIABLE = "TRUEUP_MODE"
+NO_LIVE_VARIABLE = "TRUEUP_NO_LIVE"
+
+
+def checked(mode: str, source: str = "mode") -> Mode:
+    if mode not in MODES:
+        raise ConfigError(f"{source} is {mode!r}. Use one of: {', '.join(MODES)}.")
+    return cast(Mode, mode)
+
+
+def effective(mode: Mode | None, *, offline: bool = False) -> Mode:
+    """The environment is read on each call, so it also reaches callers built at import.
+
+    ``offline`` says that the transport is a fake, which may answer when live requests may not.
+    """
+    ambient = os.environ.get(MODE_VARIABLE)
+    default = checked(ambient.strip().lower(), MODE_VARIABLE) if ambient else "auto"
+    if default == "replay" or (not offline and live_is_forbidden()):
+        return "replay"
+    return mode or default
+
+
+def live_is_forbidden() -> bool:
+    return os.environ.get(NO_LIVE_VARIABLE, "") not in ("", "0")

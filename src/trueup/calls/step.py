@@ -1,0 +1,280 @@
+"""Replay, or else run live and record: the part that every kind of step shares."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from trueup import credentials
+from trueup.attempts import Attempt
+from trueup.calls.events import log
+from trueup.calls.flights import FLIGHTS
+from trueup.calls.io import IO, place_of
+from trueup.calls.loop import Contract
+from trueup.calls.modes import NO_LIVE_VARIABLE, Mode, live_is_forbidden
+from trueup.errors import (
+    CacheMiss,
+    CorruptRecord,
+    InvalidReply,
+    ProviderError,
+    RecordingWarning,
+    Refused,
+    RepairExhausted,
+    StoreError,
+    TrueupError,
+    Truncated,
+)
+from trueup.result import Failed, Ok, Result
+from trueup.store import shelf
+from trueup.store.files import FileStore
+from trueup.store.key import Key
+from trueup.store.protocol import Store
+from trueup.store.recording import Exchange, Recording, decode, encode, first_answer
+from trueup.usage import Usage
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+RECORDED_FAILURES = {error.kind: error for error in (RepairExhausted, Truncated, Refused)}
+
+
+class Live(NamedTuple, Generic[T]):
+    """What a live run gave, and the exchange to record under ``key``, if there is one."""
+
+    result: Result[T]
+    key: Key | None = None
+    exchange: Exchange | None = None
+
+
+class Step(Generic[T]):
+    """A subclass says how to run ``live``. ``keys`` are tried in order; the first names the step.
+
+    Failures come back as results. What is raised comes from the user's own code.
+    """
+
+    store: Store | None
+    mode: Mode
+    keys: Sequence[Key]
+    contract: Contract[T]
+    max_repairs: int
+
+    accepted: str | None = None  # the text behind the value that was returned
+    _rejected: dict[str, InvalidReply] | None = None  # recorded answers that fail today's checks
+
+    async def live(self, io: IO) -> Live[T]:
+        raise NotImplementedError
+
+    def restore(self, result: Result[T], key: Key, exchange: Exchange) -> None:
+        """Fill in a replayed result from what was recorded with it."""
+
+    def recorded_error(self, kind: str, message: str) -> TrueupError:
+        return RECORDED_FAILURES.get(kind, TrueupError)(message)
+
+    async def run(self, io: IO) -> Result[T]:
+        store = self.store
+        if store is None or self.mode == "off":
+            return self._miss() if self.mode == "replay" else (await self.live(io)).result
+        if (found := await self.replay(io)) is not None:
+            return found
+        if self.mode == "replay":
+            return self._miss()
+        flight = io.batch and io, store.path if isinstance(store, FileStore) else id(store)
+        name = *flight, self.keys[0].digest
+        while not isinstance(joined := FLIGHTS.join(name, place_of(io), io.leads), bool):
+            if (shared := await self._share(await io.wait(joined))) is not None:
+                return shared
+        outcome = None
+        try:
+            # An equal call may have landed between the first look and now.
+            if (found := await self.replay(io)) is not None:
+                return found
+            live = await self.live(io)
+            if live.key is not None and live.exchange is not None:
+                live = await self._record(io, store, live.result, live.key, live.exchange)
+            outcome = self, live
+            return live.result
+        finally:
+            if joined:
+                FLIGHTS.land(name, outcome)
+
+    async def replay(self, io: IO) -> Result[T] | None:
+        """What the store has for this step, as far as the mode allows."""
+        store = self.store
+        if store is None or self.mode in ("off", "refresh"):
+            return None
+        failure = None
+        for key in self.keys:
+            try:
+                data = await self._on_store(io, shelf.read, store, key.digest)
+            except StoreError as error:
+                return Failed(error)
+            if data is None:
+                continue
+            first = first_answer(data, key.digest)
+            if first and (found := await self._answer(key, first, _attempts_of(data, key))):
+                return found
+            try:
+                recording = decode(data, key.digest, shelf.locate(store, key.digest))
+            except StoreError as error:
+                return Failed(error)
+            for exchange in recording.exchanges:
+                if found := await self._answer(key, exchange):
+                    return found
+                if exchange.failure and self.mode == "replay" and failure is None:
+                    failure = self._failure(key, exchange, *exchange.failure)
+        return failure
+
+    async def _answer(
+        self,
+        key: Key,
+        exchange: Exchange,
+        attempts: Callable[[], tuple[Attempt, ...]] | None = None,
+    ) -> Ok[T] | None:
+        """A recorded answer, if today's validators accept it."""
+        text = exchange.accepted
+        if text is None or (self._rejected and text in self._rejected):
+            return None
+        try:
+            value = await self.contract.check(self.contract.reread(text))
+        except InvalidReply as rejection:
+            self._rejected = {**(self._rejected or {}), text: rejection}
+            return None
+        self.accepted = text
+        result = Ok(value, attempts or exchange.attempts, Usage.of((), exchange.usage))
+        self._mark(result, key, exchange)
+        return result
+
+    def _failure(self, key: Key, exchange: Exchange, kind: str, message: str) -> Failed[T]:
+        error = self.recorded_error(kind, message)
+        result: Failed[T] = Failed(error, exchange.attempts, Usage.of((), exchange.usage))
+        self._mark(result, key, exchange)
+        return result
+
+    def _mark(self, result: Result[T], key: Key, exchange: Exchange) -> None:
+        result.cached = True
+        result.key = key.digest
+        self.restore(result, key, exchange)
+
+    async def _share(self, outcome: tuple[Step[Any], Live[Any]] | None) -> Result[T] | None:
+        """The leader's outcome, if it would have been this step's too."""
+        if outcome is None:
+            return None
+        leader, (result, key, exchange) = outcome
+        if key is None or exchange is None:
+            return (
+                Failed(copy.copy(result.error)) if isinstance(result.error, ProviderError) else None
+            )
+        if exchange.failure is None:
+            return await self._answer(key, exchange)
+        if leader.contract == self.contract and leader.max_repairs >= self.max_repairs:
+            return self._failure(key, exchange, *exchange.failure)
+        return None
+
+    async def _record(
+        self, io: IO, store: Store, result: Result[T], key: Key, exchange: Exchange
+    ) -> Live[T]:
+        """Compare and swap. If another process recorded an answer first, that one is returned."""
+        mine = Live(result, key, exchange)
+        name, where = shelf.name_of(key.digest), shelf.locate(store, key.digest)
+        if _leaks(exchange):
+            return _unrecorded(mine, where, "it holds a credential")
+        old, others = None, list[Exchange]()
+        while True:
+            replaced = None
+            for other in others:
+                accepted = self.accepted
+                if (winner := await self._answer(key, other)) is None:
+                    continue
+                if self.mode != "refresh":
+                    winner.cached, winner.usage = False, result.usage
+                    return Live(winner, key, other)
+                self.accepted, replaced = accepted, other
+                break
+            try:
+                new = encode(
+                    Recording(key.digest, key.request, _merged(others, exchange, replaced))
+                )
+                if await self._on_store(io, _write, store, key, old, new):
+                    return mine
+                old = await self._on_store(io, store.get, name)
+                others = _exchanges(old, key, where)
+            except Exception as error:  # whatever the store does, the answer has been paid for
+                return _unrecorded(mine, where, str(error))
+
+    async def _on_store(self, io: IO, work: Callable[..., R], *arguments: Any) -> R:
+        # A local file takes less time than a hand-over to a thread.
+        local = type(self.store) is FileStore
+        return work(*arguments) if local else await io.offload(work, *arguments)
+
+    def _miss(self) -> Failed[T]:
+        from trueup.store.nearest import explain_miss
+
+        store, key = self.store, self.keys[0] if self.keys else None
+        why = f"{NO_LIVE_VARIABLE} forbids live requests" if live_is_forbidden() else None
+        why = why or "the mode is replay"
+        if store is None or key is None:
+            return Failed(
+                CacheMiss(f"Nothing was sent: {why}, and there is no cache_dir or store.")
+            )
+        diff: str | Callable[[], str] = lambda: explain_miss(store, key)  # noqa: E731
+        if self._rejected:
+            diff = (
+                f"The answer in {shelf.locate(store, key.digest)} is rejected by today's checks:\n"
+                f"{next(iter(self._rejected.values()))}"
+            )
+        message = (
+            f"No recording fits this call ({key.digest[:12]}), and {why}. "
+            "Record it with the mode auto, or with `pytest --llm-record`."
+        )
+        return Failed(CacheMiss(message, key=key.digest, diff=diff))
+
+
+def _attempts_of(data: bytes, key: Key) -> Callable[[], tuple[Attempt, ...]]:
+    digest = key.digest
+    return lambda: decode(data, digest, digest).exchanges[0].attempts
+
+
+def _exchanges(data: bytes | None, key: Key, where: str) -> list[Exchange]:
+    try:
+        exchanges = () if data is None else decode(data, key.digest, where).exchanges
+    except CorruptRecord:
+        return []
+    # Storing one of these again would alter its answer.
+    return [exchange for exchange in exchanges if not _leaks(exchange)]
+
+
+def _merged(
+    others: list[Exchange], new: Exchange, replaced: Exchange | None
+) -> tuple[Exchange, ...]:
+    """Old answers stay ahead of the new one, and a failure replaces only a failure."""
+    answers = [other for other in others if other.failure is None]
+    if new.failure is not None:
+        return *answers, new
+    failures = [other for other in others if other.failure is not None]
+    if replaced is None:
+        return *answers, new, *failures
+    return *(new if other is replaced else other for other in answers), *failures
+
+
+def _write(store: Store, key: Key, old: bytes | None, new: bytes) -> bool:
+    shelf.keep_attachments(store, key.attachments)
+    return store.swap(shelf.name_of(key.digest), old, new)
+
+
+def _leaks(exchange: Exchange) -> bool:
+    return exchange.accepted is not None and credentials.holds_credential(
+        exchange.accepted.encode(errors="replace")
+    )
+
+
+def _unrecorded(live: Live[T], where: str, cause: str) -> Live[T]:
+    message = credentials.scrub(
+        f"The outcome was not recorded in {where}: {cause}. The same call will be paid for again."
+    )
+    try:
+        warnings.warn(message, RecordingWarning, stacklevel=2)
+    except RecordingWarning:  # warnings are errors here, and raising would lose the answer
+        log.error(message)
+    return live

@@ -1,0 +1,132 @@
+"""Arguments that several commands take: a prompt, an output type, a folder, a length of time."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+import stat
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from trueup.errors import ConfigError
+from trueup.settings import load_settings
+from trueup.store.files import FileStore
+
+MAX_INPUT = 100 << 20
+TEST_RECORDINGS = "tests/recordings"
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def add_prompt(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "prompt",
+        nargs="*",
+        help="its parts, where - is standard input; with none, standard input is the prompt",
+    )
+
+
+def read_prompt(parts: list[str]) -> list[str]:
+    if not parts and sys.stdin.isatty():
+        raise ConfigError("Give a prompt as an argument, or pipe it in.")
+    if parts and "-" not in parts and _input_is_waiting():
+        raise ConfigError(
+            "There is a prompt argument and also data on standard input. To send both, add - "
+            "where the data belongs. To leave the data unread, add </dev/null."
+        )
+    return [_decoded(_standard_input(), "standard input") if p == "-" else p for p in parts or "-"]
+
+
+def add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-s",
+        "--schema",
+        metavar="SCHEMA",
+        help="a JSON Schema file, module:Type or file.py:Type; without it the answer is text",
+    )
+
+
+def load_output(spec: str) -> Any:
+    """The JSON Schema or the Python type that ``--schema`` names."""
+    where, colon, name = spec.rpartition(":")
+    if colon and name.isidentifier() and not os.path.exists(spec):
+        return _import(where, name)
+    try:
+        schema = json.loads(_decoded(Path(spec).read_bytes(), spec))
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot read the schema {spec}: {error.strerror}. Give a file or module:Type."
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{spec} is not valid JSON: {error}") from error
+    if not isinstance(schema, dict):
+        raise ConfigError(f"{spec} is not a JSON Schema, which is a JSON object.")
+    return schema
+
+
+def add_cache_dir(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument(
+        "-d",
+        "--cache-dir",
+        metavar="DIR",
+        help=f"the folder of recordings (default: cache_dir under [tool.trueup], else {default})",
+    )
+
+
+def existing_store(given: str | None) -> FileStore:
+    if given is None:
+        settings = load_settings()
+        store = FileStore(settings.recordings or settings.root / TEST_RECORDINGS)
+    else:
+        store = FileStore(given)
+    if not os.path.isdir(store.path):
+        raise ConfigError(f"There is no folder {store}. Name the recordings with --cache-dir.")
+    return store
+
+
+def duration(text: str) -> float:
+    """Seconds, from text such as 90, 30s, 10m, 12h, 30d or 2w."""
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)\s*([smhdw]?)", text.strip().lower())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a length of time, such as 90s or 30d")
+    return float(match[1]) * _UNITS[match[2]]
+
+
+def _standard_input() -> bytes:
+    data = sys.stdin.buffer.read(MAX_INPUT + 1)
+    if len(data) > MAX_INPUT:
+        raise ConfigError(f"Standard input is larger than {MAX_INPUT >> 20} MiB.")
+    return data
+
+
+def _input_is_waiting() -> bool:
+    """Never blocks: programs often hand a command a pipe that they leave open and empty."""
+    import select
+
+    try:
+        mode = os.fstat(0).st_mode
+        ready = stat.S_ISREG(mode) or (stat.S_ISFIFO(mode) and select.select([0], [], [], 0)[0])
+        return bool(ready and os.read(0, 1))
+    except OSError:
+        return False
+
+
+def _decoded(data: bytes, source: str) -> str:
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").rstrip("\n")
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{source} is not UTF-8 text ({error}). Save it as UTF-8.") from None
+
+
+def _import(where: str, name: str) -> Any:
+    path = Path(where)
+    is_file = path.suffix == ".py"
+    sys.path.insert(0, str(path.parent.absolute() if is_file else Path.cwd()))
+    try:
+        return getattr(import_module(path.stem if is_file else where), name)
+    except Exception as error:  # the user's module can raise anything
+        raise ConfigError(
+            f"Cannot import {name} from {where}: {type(error).__name__}: {error}"
+        ) from error

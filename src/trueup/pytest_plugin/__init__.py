@@ -1,0 +1,97 @@
+"""The pytest plugin. It loads no more of trueup until a test or the configuration uses it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from trueup.calls.caller import LLMCaller
+    from trueup.pytest_plugin.suite import Suite
+
+_SUITE: pytest.StashKey[Suite] = pytest.StashKey()
+WORKER_OUTPUT = "trueup"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("trueup").addoption(
+        "--llm-record",
+        action="store_true",
+        help="send the model calls that have no recording, and record them",
+    )
+    parser.addini(
+        "llm_recordings", "folder that llm_caller replays from", default="tests/recordings"
+    )
+    parser.addini(
+        "llm_forbid_live",
+        "forbid live model requests from every caller, unless --llm-record is given",
+        type="bool",
+        default=False,
+    )
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    # This early, because importing a conftest can already make a call.
+    _forbid_live(early_config, early_config.known_args_namespace.llm_record)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    _forbid_live(config, config.getoption("llm_record"))
+    if config.getoption("llm_record") or config.getini("llm_forbid_live"):
+        suite_of(config)
+
+
+def _forbid_live(config: pytest.Config, recording: bool) -> None:
+    if config.getini("llm_forbid_live") and not recording:
+        from trueup.calls.modes import NO_LIVE_VARIABLE
+
+        patch = pytest.MonkeyPatch()  # the environment reaches subprocesses too
+        patch.setenv(NO_LIVE_VARIABLE, "1")
+        config.add_cleanup(patch.undo)
+
+
+def suite_of(config: pytest.Config) -> Suite:
+    if _SUITE not in config.stash:
+        from trueup.pytest_plugin.suite import Suite
+
+        config.stash[_SUITE] = Suite(config)
+    return config.stash[_SUITE]
+
+
+@pytest.fixture(scope="session")
+def llm_caller(pytestconfig: pytest.Config) -> Callable[..., LLMCaller]:
+    """``llm_caller("provider/name", **options)``: a caller that replays from tests/recordings.
+
+    It goes live only under ``--llm-record``. A transport can stand in place of the model.
+    """
+    return suite_of(pytestconfig).caller
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    suite = item.config.stash.get(_SUITE, None)
+    if suite is None:
+        return (yield)
+    with suite.failing_on_a_miss(item):
+        return (yield)
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    output = getattr(session.config, "workeroutput", None)
+    if output is not None and _SUITE in session.config.stash:
+        output[WORKER_OUTPUT] = session.config.stash[_SUITE].export()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    if tally := getattr(node, "workeroutput", {}).get(WORKER_OUTPUT):
+        suite_of(node.config).absorb(tally)
+
+
+def pytest_terminal_summary(
+    terminalreporter: pytest.TerminalReporter, config: pytest.Config
+) -> None:
+    if _SUITE in config.stash:
+        config.stash[_SUITE].summarise(terminalreporter)

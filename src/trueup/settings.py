@@ -1,0 +1,58 @@
+"""A project's settings: ``[tool.trueup]`` in the nearest pyproject.toml."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trueup.errors import ConfigError
+
+STATE = ".trueup"
+
+
+class Settings(NamedTuple):
+    """``root`` is the folder of pyproject.toml, or else the working folder."""
+
+    root: Path
+    model: str | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    cache_dir: str | None = None
+    run: Mapping[str, Any] | None = None
+
+    @property
+    def recordings(self) -> Path | None:
+        return None if self.cache_dir is None else self.root / Path(self.cache_dir).expanduser()
+
+
+def project_root(start: Path | None = None) -> Path:
+    """The nearest folder with a pyproject.toml, or else ``start``."""
+    start = (start or Path.cwd()).absolute()
+    return next((f for f in (start, *start.parents) if (f / "pyproject.toml").is_file()), start)
+
+
+def state_folder(root: Path | None = None) -> Path:
+    return (root or project_root()) / STATE
+
+
+def load_settings(start: Path | None = None) -> Settings:
+    import tomllib
+
+    file = project_root(start) / "pyproject.toml"
+    if not file.is_file():
+        return Settings(file.parent)
+    try:
+        table = tomllib.loads(file.read_text("utf-8-sig")).get("tool", {}).get("trueup", {})
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Cannot read {file}: {error}") from error
+    names = Settings._fields[1:]
+    for name, value in table.items():
+        if name not in names:
+            raise ConfigError(
+                f"{file}: [tool.trueup] has no setting {name!r}. It has: {', '.join(names)}."
+            )
+        kind, wording = (dict, "a table") if name == "run" else (str, "text, in quotes")
+        if not isinstance(value, kind):
+            raise ConfigError(f"{file}: {name} under [tool.trueup] must be {wording}.")
+    return Settings(file.parent, **table)

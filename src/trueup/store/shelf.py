@@ -1,0 +1,92 @@
+"""Where recordings and attachments lie in a store, and the reads and writes on them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from trueup import credentials
+from trueup.errors import StoreError, TrueupError
+from trueup.messages import Attachment
+from trueup.store.protocol import Store
+from trueup.store.recording import Recording, decode
+
+ATTACHMENTS = "attachments/"
+_ATTACHMENT = re.compile(ATTACHMENTS + r"[0-9a-f]{2}/([0-9a-f]{64})")
+_RECORDING = re.compile(r"([0-9a-f]{2})/(\1[0-9a-f]{62})\.json")
+
+
+def name_of(key: str) -> str:
+    return f"{key[:2]}/{key}.json"
+
+
+def attachment_name(digest: str) -> str:
+    return f"{ATTACHMENTS}{digest[:2]}/{digest}"
+
+
+def locate(store: Store, key: str) -> str:
+    return f"{store}/{name_of(key)}"
+
+
+def keys(store: Store, prefix: str = "") -> Iterator[str]:
+    """The keys of the recordings. Whatever else lies in the store is not ours to touch."""
+    names = store.names(f"{prefix[:2]}/{prefix}" if len(prefix) >= 2 else prefix)
+    return (match[2] for name in names if (match := _RECORDING.fullmatch(name)))
+
+
+@contextmanager
+def store_errors(doing: str, passing: type[Exception] = TrueupError) -> Iterator[None]:
+    """Each store has its own errors, which become ``StoreError``."""
+    try:
+        yield
+    except (TrueupError, passing):
+        raise
+    except Exception as error:
+        raise StoreError(credentials.scrub(f"Cannot {doing}: {error}")) from error
+
+
+def read(store: Store, key: str) -> bytes | None:
+    try:
+        return store.get(name_of(key))
+    except Exception:
+        with store_errors(f"read {locate(store, key)}"):  # entered late, to keep replay quick
+            raise
+
+
+def load(store: Store, key: str) -> Recording | None:
+    data = read(store, key)
+    return None if data is None else decode(data, key, locate(store, key))
+
+
+def readable(store: Store) -> Iterator[Recording]:
+    """Every recording but the damaged ones."""
+    for key in keys(store):
+        try:
+            recording = load(store, key)
+        except StoreError:
+            continue
+        if recording is not None:
+            yield recording
+
+
+def attachments(store: Store) -> Iterator[tuple[str, str]]:
+    """The name and the digest of each stored attachment."""
+    matches = map(_ATTACHMENT.fullmatch, store.names(ATTACHMENTS))
+    return ((match[0], match[1]) for match in matches if match)
+
+
+def attachments_of(recording: Recording) -> Iterator[str]:
+    """The names of the attachments that a recording refers to."""
+    for turn in recording.request["messages"]:
+        if not isinstance(turn["content"], str):
+            parts = (part for part in turn["content"] if not isinstance(part, str))
+            yield from (attachment_name(part["attachment"]) for part in parts)
+
+
+def keep_attachments(store: Store, attachments: Iterable[Attachment]) -> None:
+    """Store each once. Replay needs only the digest, so one with a credential is left out."""
+    for attachment in attachments:
+        name = attachment_name(attachment.digest)
+        if store.get(name) is None and not credentials.holds_credential(attachment.data):
+            store.swap(name, None, attachment.data)
