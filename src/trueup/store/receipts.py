@@ -65,7 +65,7 @@ class Receipt(NamedTuple):
             return False
         if owner["pid"] == os.getpid():
             return owner["claim"] in _acting
-        return _started(owner["pid"]) == owner["started"]
+        return bool(_started(owner["pid"]) == owner["started"])
 
 
 class Receipts:
