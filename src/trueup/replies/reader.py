@@ -1,11 +1,13 @@
-"""The reader's entry points."""
+"""The reader's entry points, and the short way for a clean reply."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, overload
 
-from trueup.errors import Refused, Truncated
+from trueup.errors import InvalidReply, Refused, Truncated
+from trueup.replies.clean import CleanTest
+from trueup.replies.limits import MAX_CHARS, TOO_LONG
 from trueup.schema import Target, target_for
 
 if TYPE_CHECKING:
@@ -15,6 +17,12 @@ if TYPE_CHECKING:
     from trueup.messages import Finish
 
 T = TypeVar("T")
+
+_REFUSALS = {
+    "refusal": "The model refused to answer. Change the prompt or the model.",
+    "content_filter": "The provider's content filter stopped the reply. Change the prompt.",
+}
+_CUT_SHORT = "The token cap cut the reply short. Raise max_tokens, or ask for less."
 
 
 class Reading(NamedTuple, Generic[T]):
@@ -30,15 +38,49 @@ def parse_reply(text: str, output: Mapping[str, Any], finish: Finish = "stop") -
 @overload
 def parse_reply(text: str, output: TypeForm[T], finish: Finish = "stop") -> T: ...
 def parse_reply(text: str, output: Any, finish: Finish = "stop") -> Any:
-    """The value that a reply means. Raises ``InvalidReply``, ``Truncated`` or ``Refused``."""
+    """The one value that a reply can mean, validated as ``output``.
+
+    Raises ``InvalidReply`` if there is none or more than one, ``Truncated`` if ``finish`` is
+    ``"length"``, and ``Refused`` if it is ``"refusal"`` or ``"content_filter"``.
+    """
     return read_reply(text, target_for(output), finish).value
 
 
 def read_reply(
     text: str, target: Target[T], finish: Finish = "stop", earlier: Sequence[Problem] = ()
 ) -> Reading[T]:
-    if finish in ("refusal", "content_filter"):
-        raise Refused("The model refused.")
+    """``parse_reply``, with the accepted JSON and the fixes.
+
+    ``earlier`` holds the problems already sent to the model. A doubt among them that this reply
+    raises again counts as confirmed. An ``InvalidReply`` has the ``fixes`` made up to then.
+    """
+    if finish in _REFUSALS:
+        raise Refused(_REFUSALS[finish])
     if finish == "length":
-        raise Truncated("The token cap cut the reply short. Raise max_tokens.")
-    return Reading(target.validate(text), text)
+        try:
+            return _read_slowly(text, target, earlier, capped=True)
+        except InvalidReply:
+            raise Truncated(_CUT_SHORT) from None
+    fenced = text.startswith("```json\n") and text.endswith("\n```")
+    body = text[8:-4] if fenced else text
+    if len(text) <= MAX_CHARS and target.derive(CleanTest).passes(body):
+        fixes = ("fence",) if fenced else ()
+        try:
+            return Reading(target.validate(body), body, fixes)
+        except InvalidReply as error:
+            # Bad syntax stops the validator before any of the user's code has run.
+            if error.problems[0].code != "json_invalid":
+                from trueup.replies.complaints import rejection, tidy
+
+                raise rejection(tidy(error.problems, target), fixes) from None
+    return _read_slowly(text, target, earlier, capped=False)
+
+
+def _read_slowly(
+    text: str, target: Target[T], earlier: Sequence[Problem], capped: bool
+) -> Reading[T]:
+    from trueup.replies.recover import recover
+
+    if len(text) > MAX_CHARS:
+        raise InvalidReply([TOO_LONG])
+    return Reading(*recover(text, target, earlier, capped))

@@ -10,12 +10,14 @@ from trueup.attempts import Problem, quote
 from trueup.errors import InvalidReply, UnsupportedType
 
 if TYPE_CHECKING:
-    from pydantic_core import ErrorDetails
+    import jsonschema_rs
+    from pydantic_core import ErrorDetails, ValidationError
 
 T = TypeVar("T")
 D = TypeVar("D")
 
 MAX_TARGETS = 1024
+MAX_MESSAGE = 400
 
 
 class Target(Generic[T]):
@@ -69,8 +71,13 @@ class PydanticTarget(Target[T]):
 
             if not isinstance(error, ValidationError):
                 raise
-            raise InvalidReply(map(_problem, error.errors(include_url=False))) from None
+            raise InvalidReply(problems_of(error)) from None
         return value
+
+
+def problems_of(error: ValidationError) -> list[Problem]:
+    """pydantic's errors as problems. Their paths still hold its labels for union branches."""
+    return [_problem(each) for each in error.errors(include_url=False)]
 
 
 def _problem(error: ErrorDetails) -> Problem:
@@ -103,11 +110,15 @@ class SchemaTarget(Target[Any]):
         except ValueError as error:
             raise InvalidReply([Problem("json_invalid", f"Invalid JSON: {error}")]) from None
         if not self._validator.is_valid(data):
-            raise InvalidReply(
-                Problem(error.kind.name, error.message, tuple(error.instance_path))
-                for error in self._validator.iter_errors(data)
-            )
+            raise InvalidReply(map(_schema_problem, self._validator.iter_errors(data)))
         return data
+
+
+def _schema_problem(error: jsonschema_rs.ValidationError) -> Problem:
+    message = error.message
+    if len(message) > MAX_MESSAGE:  # it starts with the whole value and ends with the reason
+        message = f"{message[: MAX_MESSAGE // 4]}…{message[-MAX_MESSAGE // 2 :]}"
+    return Problem(error.kind.name, message, tuple(error.instance_path))
 
 
 _targets: dict[Any, Target[Any]] = {}

@@ -1,0 +1,164 @@
+r"""Backslashes that a model did not mean as escapes: ``C:\temp``, ``\frac``, ``\d+``."""
+
+from __future__ import annotations
+
+import json
+import re
+
+_LATEX = re.compile(
+    r"(?:b(?:eta|egin|ar|inom|oxed|f|ig+[lr]?|igc[au]p|oldsymbol|mod|ot|ullet|ackslash)"
+    r"|f(?:rac|orall|lat|box|ootnote)"
+    r"|n(?:abla|eq|otin|ewline|ewcommand|onumber|oindent|[lg]eq|mid)"
+    r"|r(?:ho|ight(?:arrow|leftharpoons)?|angle|floor|ceil|[vV]ert)"
+    r"|t(?:heta|imes|frac|ilde|herefore|ext(?:bf|it|rm|tt|sf|style)|(?:ext|ag)(?=\{)))(?![A-Za-z])"
+)
+# After a tab or a line break these could be words, so they count only inside a formula.
+_SHORT_LATEX = re.compile(
+    r"(?:n(?:u|e|i|eg|ot)|r(?:m|ef)|t(?:o|op|au|anh?|ext|riangle))(?![A-Za-z])"
+)
+_FORMULA = re.compile(
+    r"\$\$[^$]{1,2000}\$\$|\$(?![\s\d]+[a-z]{2})[^$\"]{1,400}\$|\\[(\[].{1,400}?\\[)\]]"
+)
+_DRIVE = r"(?<![\w\\%])[A-Zc-e]:(?=\\(?:[^nt]|[nt][a-z]))"
+_ROOT = rf"(?:{_DRIVE}|%\w{{1,40}}%(?=\\)|(?<![\w.])\.\.?(?=\\[^nt\"]))"
+_PATH = re.compile(rf"{_ROOT}(?:\\{{1,2}}[\w.$~*-]+(?: [\w()]+(?: [\w()]+)?(?=\\[A-Za-mo-z]))?)+")
+_WHOLE_PATH = re.compile(
+    r"(?:[A-Za-z]:|\\\\\w+|[\w.~%-]+)(?:\\{1,2}[\w.$~()-]++(?: [\w.()-]++)*+)+(?:\\\\)?"
+)
+_FILE_NAME = re.compile(r"[\w.-]\.[A-Za-z]\w{0,4}\Z")
+_PATH_KEY = re.compile(r"path|file_?name|file$|dir$|directory|folder", re.IGNORECASE)
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|U000[0-9a-fA-F]{5}|.)", re.DOTALL)
+_INVALID = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])|(\\.)', re.DOTALL)
+_CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
+LOOKALIKE = re.compile(r"[\b\f]|[\n\r\t][a-z]")
+
+
+class UnclearEscape(Exception):
+    """A backslash could be an escape or text."""
+
+
+def decode(raw: str, quote: str) -> tuple[str, bool]:
+    """The text between two quotes, and whether it had escapes that JSON lacks."""
+    if "\\" not in raw:
+        return raw, False
+    invalid = {found[1] for found in _INVALID.findall(raw) if found}
+    if "\n" in raw and "n" in _ESCAPE.findall(raw) and not invalid:
+        raise UnclearEscape  # with real line breaks around it, \n may be the code's own
+    foreign = invalid - {quote, "'"} - (set("xU") if quote == "'" else set())
+    if "'" in invalid and quote == '"' and re.search(r"(?<![\\\w])'", raw):
+        raise UnclearEscape  # as in print('it\'s'), where the backslash is needed
+    if foreign or (invalid & set("xU") and _WHOLE_PATH.fullmatch(raw)):
+        return _joined(_Unescaped(raw, quote).text()), True
+    return _joined(_ESCAPE.sub(_standard, raw)), bool(invalid - {quote})
+
+
+def _standard(escape: re.Match[str]) -> str:
+    code = escape[1]
+    if code in "xU":
+        raise UnclearEscape
+    return chr(int(code[1:], 16)) if len(code) > 1 else _CONTROLS.get(code, code)
+
+
+def _joined(text: str) -> str:
+    try:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeError:
+        raise UnclearEscape from None
+
+
+def restore(text: str, key: str) -> str | None:
+    """A valid JSON string as the model meant it, or ``None`` if that is in doubt."""
+    raw = json.dumps(text, ensure_ascii=False)[1:-1]
+    reading = _Unescaped(raw, '"')
+    marks = [each for each in _ESCAPE.finditer(raw) if each[1] in _CONTROLS]
+    suspects = [each for each in marks if reading.is_text(each) or each[1] in "bf"]
+    drive = reading.whole_path and raw[1:2] == ":" and " " not in raw and len(marks) > 1
+    latex = any(each[1] in "bf" and _LATEX.match(raw, each.start(1)) for each in suspects)
+    if (drive or latex) and "\\" not in text:
+        try:
+            return _joined(reading.text())
+        except UnclearEscape:
+            return None
+    lone_return = re.search(r"\r[a-z]", text)
+    in_path = _PATH_KEY.search(key) and reading.path_like
+    return None if suspects or lone_return or in_path else text
+
+
+class _Unescaped:
+    """A string whose writer did not double its backslashes."""
+
+    def __init__(self, raw: str, quote: str) -> None:
+        self.raw = raw
+        self.quote = quote
+        self.path_like = len(raw) < 400 and _WHOLE_PATH.fullmatch(raw) is not None
+        self.whole_path = self.path_like and self._is_one_path()
+        self.paths = _covered(_PATH, raw)
+        self.formulas = _covered(_FORMULA, raw)
+
+    def _is_one_path(self) -> bool:
+        raw = self.raw
+        if re.search(r"\\[nrt][^a-z]", raw):
+            return False
+        if re.match(rf"{_DRIVE}|\\\\\w+\\[^\\]", raw):
+            return True
+        head, _, last = raw.rpartition("\\")
+        return bool(_FILE_NAME.search(last)) and " " not in raw and not re.search(r"\w\.\w", head)
+
+    def is_text(self, escape: re.Match[str]) -> bool:
+        """Whether the context shows that this backslash is part of a path or a command."""
+        at = escape.start()
+        follows = self.raw[at + 2 : at + 3]
+        if escape[1] in _CONTROLS and not follows.islower():
+            return False
+        return bool(
+            self.whole_path
+            or self.paths[at]
+            or _LATEX.match(self.raw, at + 1)
+            or (self.formulas[at] and _SHORT_LATEX.match(self.raw, at + 1))
+        )
+
+    def text(self) -> str:
+        self.has_commands = any(each[1:].isalpha() for each in _INVALID.findall(self.raw))
+        return _ESCAPE.sub(self._one, self.raw)
+
+    def _one(self, escape: re.Match[str]) -> str:
+        code, at = escape[1], escape.start()
+        follows = self.raw[escape.end() : escape.end() + 1]
+        if code == "\\":
+            if at == 0 and self.whole_path:
+                return escape[0]  # \\server\share
+            if follows.isalpha():
+                return code
+            raise UnclearEscape
+        if code in (self.quote, '"', "/"):
+            return code
+        if code in "nrt" and self.paths[at] and not self.whole_path and self._may_end_path(escape):
+            raise UnclearEscape
+        if self.is_text(escape) or code in "bf":
+            return escape[0]
+        if code in "nrt":
+            indents = code == "t" and self.raw[max(at - 2, 0) : at] in ("\\n", "\\t")
+            if (follows.islower() and not indents) or "\n" in self.raw:
+                raise UnclearEscape
+            if code != "n" and not indents and not self.raw.startswith("\\r\\n", at):
+                raise UnclearEscape  # as in the pattern \d+\t\w+
+            return _CONTROLS[code]
+        if len(code) == 5:
+            return chr(int(code[1:], 16))
+        markdown = code in "_*#$&%!@~<>`-" and not (self.has_commands or self.formulas[at])
+        cut_unicode = code == "u" and (follows.isdigit() or follows == "{")
+        if markdown or cut_unicode or code in "'\n\r" or len(code) > 1:
+            raise UnclearEscape
+        return escape[0]
+
+    def _may_end_path(self, escape: re.Match[str]) -> bool:
+        r"""In ``cd C:\Users\ndir``, the ``\n`` starts either a folder or a line."""
+        rest = re.match(r"[\w-]*(?:\\[^n]|\.\w)", self.raw[escape.end() : escape.end() + 80])
+        return escape[1] == "n" and rest is None
+
+
+def _covered(pattern: re.Pattern[str], raw: str) -> bytearray:
+    flags = bytearray(len(raw))
+    for found in pattern.finditer(raw):
+        flags[found.start() : found.end()] = b"\1" * len(found[0])
+    return flags

@@ -1,0 +1,11 @@
+"""The size and nesting past which a reply is refused unread."""
+
+from trueup.attempts import Problem
+
+MAX_CHARS = 2_000_000
+MAX_DEPTH = 100
+MAX_FALSE_STARTS = 1_000
+
+TOO_LONG = Problem("too_long", f"The reply is over {MAX_CHARS:,} characters. Send a shorter one.")
+TOO_DEEP = Problem("too_deep", f"The reply nests over {MAX_DEPTH} levels deep. Send a flatter one.")
+TOO_TANGLED = Problem("too_tangled", "The reply has too many stray brackets. Send the JSON alone.")

@@ -1,0 +1,140 @@
+"""The words around a value, which may take it back, and the words that are the value."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from trueup.attempts import quote
+from trueup.replies.data import Bare, Number, Plain
+from trueup.replies.notes import Notes
+from trueup.replies.syntax import INVISIBLE, LITERALS, NUMBER
+
+_TOKENS = re.compile(
+    r"<\|(?:im_start\||start\|)>assistant|<\|start_header_id\|>assistant|<start_of_turn>model"
+    r"|<[|\uff5c][\w▁ /]{1,40}[|\uff5c]>|<(?:end_of_turn|eos|bos|pad)>|\[/?INST\]|\[TOOL_CALLS\]"
+    r"|\A<s>|</s>\Z"
+)
+_FRAME = re.compile(
+    r"```(?:[\w-]*+[ \t]*+\r?\n|json)?(.*?)(?:```)?|<(answer|output|result|response|final_answer|json)>(.*)</\2>",
+    re.DOTALL | re.IGNORECASE,
+)
+_CANNOT = r"\b(?:can ?not|can[\u2019']t|won[\u2019']t|will not|unable to|not able to|must decline)"
+REFUSAL = re.compile(
+    rf"{_CANNOT} (?:help|assist|comply|fulfil|complete|do (?:that|this)|share|disclose|access|answer"
+    r"|list|browse|process|open|read|see|provide (?:th|personal|private|any)|generate|create)"
+    r"|\bas an ai\b|\bmust decline\b|\b(?:do not|don[\u2019']t) have access\b",
+    re.IGNORECASE,
+)
+_INVENTED = re.compile(
+    r"\b(?:made[- ]up|fictional|fictitious|hypothetical|dummy|placeholder|sample|example|fake)"
+    r" (?:data|values?|entry|record|output|response|only)\b|\b(?:just|only) an? (?:example|template)\b",
+    re.IGNORECASE,
+)
+_ASKS = re.compile(
+    r"\b(?:please|could you|can you|once you|if you) (?:paste|provide|send|share|give|supply)\b",
+    re.IGNORECASE,
+)
+_INTRODUCES_EXAMPLE = re.compile(
+    r"\b(?:for example|for instance|e\.g\.|such as|an? (?:example|template|sample)|would (?:look|be)"
+    r"|(?:should|will|might|could) look|something like|looks? like this|i (?:will|would)(?: then)?"
+    r" (?:answer|reply|respond|return)|(?:not|never|n[\u2019']t) (?:be|return|use|send))\b"
+    r"[^.\n]{0,60}\Z|(?:\A|\n)\W*(?:example|template|draft|input)\W*\Z",
+    re.IGNORECASE,
+)
+_RETRACTS = re.compile(
+    r"(?:\A|[.!?\n])[\s*_(`]{0,20}(?:(?:but |oh,? |no,? )?wait|actually|oops|sorry|hmm+|no|edit|update)[,:!.\u2014…]"
+    r"|\b(?:correction|scratch that|on second thought|i meant|my mistake|i made an? (?:mistake|error)"
+    r"|(?:ignore|disregard) (?:that|this|the above)|should (?:have been|read|actually|really)"
+    r"|(?:that|this|above)(?: is| was|[\u2019']s) (?:wrong|incorrect|not right)|i (?:forgot|missed))\b",
+    re.IGNORECASE,
+)
+_CONTINUES = re.compile(
+    r"\A[\s`,]*+(?:\.\.\.|…)|\b(?:and so on|for brevity|truncated|to be continued|\d+ (?:more|others)"
+    r"|(?:remaining|rest)\b[^.\n]{0,40}\b(?:omitted|follow|next|similar)|(?:me to|shall i|i can) continue"
+    r"|(?:only|are|showing) the first \w+|first \d+ of|partial list)\b",
+    re.IGNORECASE,
+)
+_LABEL = (
+    r"(?:(?:so|thus|therefore),? )?(?:the |my )?(?:final |correct )?"
+    r"(?:answer|result|label|output|classification|category|verdict|response|total|count|value)"
+    r"(?:[*_]*:| is:?| =)"
+)
+_LABELLED = re.compile(rf"[#*_ ]*{_LABEL}(.*)", re.IGNORECASE)
+_BOXED = re.compile(r"[$\\\[( ]*\\boxed\{(?:\\text\{)?([^{}]*)\}\}?[$\\\]) ]*")
+_MAX_LINE = 200
+
+
+def unframed(text: str) -> str:
+    """Text without special tokens, and without a fence or a tag around all of it."""
+    text = _TOKENS.sub("", text.strip()).strip().strip(INVISIBLE).strip()
+    for _ in range(2):
+        frame = _FRAME.fullmatch(text)
+        if frame and "```" not in (frame[1] or ""):
+            text = (frame[1] or frame[3] or "").strip()
+    return text
+
+
+def check_context(before: str, after: str, empty: bool, notes: Notes) -> None:
+    """Doubt a value that the prose around it disowns, corrects or calls incomplete."""
+    lead = re.sub(r"[\s:]*(?:```\w*)?\s*\Z", "", before[-300:])
+    prose = f"{before}\n{after}"
+    if empty and (found := REFUSAL.search(prose) or re.search(rf"{_CANNOT}|\bsorry\b", prose)):
+        notes.reject(
+            "no_answer", "This declines to answer. Send the answer as JSON.", (), _around(found)
+        )
+        return
+    found = (
+        REFUSAL.search(prose)
+        or _INVENTED.search(prose)
+        or _ASKS.search(before)
+        or _INTRODUCES_EXAMPLE.search(lead)
+        or _RETRACTS.search(after)
+        or _CONTINUES.search(after)
+        or re.search(r"(?i)\b(?:first \d+ of|only the first|partial list)\b", before)
+    )
+    if found:
+        message = "The text around the value suggests that it is not your full, final answer. Send that alone."
+        notes.doubt("disowned", message, (), _around(found))
+
+
+def _around(found: re.Match[str]) -> str:
+    return quote(found.string[found.start() : found.end() + 40].strip())
+
+
+def plain(text: str) -> Plain:
+    """Unquoted text, with what it would be if it were not a string."""
+    if NUMBER.fullmatch(text):
+        return Plain(text, Number(text))
+    return Plain(text, LITERALS.get(text.lower(), None if text == "~" else text))
+
+
+def scalar_lines(text: str) -> list[tuple[Any, str, str, bool]]:
+    """The lines that may be a bare answer: the data, the text before and after, and whether the
+    line is set apart as the answer."""
+    lines = text.splitlines()
+    if len(lines) > 2000:
+        return []
+    found = []
+    for index, line in enumerate(lines):
+        # The last sentence may state the answer: "9 + 8 makes 17. The answer is 17."
+        sentence = re.split(r"(?<=[.!?]) (?=[A-Z*])", line[-2 * _MAX_LINE :].strip())[-1]
+        labelled = _LABELLED.fullmatch(sentence)
+        word = _bare(labelled[1] if labelled else line)
+        if word and len(word) < _MAX_LINE:
+            gap_below = index + 1 == len(lines) or not lines[index + 1].strip()
+            apart = bool(labelled) or (index in (0, len(lines) - 1) and gap_below)
+            data = plain(word) if word.lower() != "none" else Bare(word)
+            before = "\n".join(lines[max(index - 5, 0) : index])
+            found.append((data, before, "\n".join(lines[index + 1 : index + 20]), apart))
+    return found
+
+
+def _bare(text: str) -> str:
+    text = text.strip().removesuffix(".") if not text.endswith("..") else text
+    if len(text) < _MAX_LINE and (boxed := _BOXED.fullmatch(text)):
+        text = boxed[1]
+    text = text.strip("*`_ ")
+    if len(text) > 1 and text[0] + text[-1] in ('""', "''", "“”", "$$"):
+        text = text[1:-1]
+    return text.rstrip("!。") if text.endswith("..") else text.rstrip(".!。")

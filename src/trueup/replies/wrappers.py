@@ -1,0 +1,117 @@
+"""Envelopes around the answer, and the schema sent back in its place."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from trueup.replies.data import Number, is_empty
+from trueup.replies.keys import ERRORS, REMARKS, is_error
+from trueup.replies.shape import Path, Shape, fold
+from trueup.replies.spellings import words
+
+# Keys that say nothing about what they hold.
+NEUTRAL = frozenset(
+    {"value", "values", "result", "results", "answer", "finalanswer", "response", "output", "data"}
+    | {"json", "object", "item", "items", "list", "root", "payload", "content", "properties"}
+    | {"fields", "finalresult", "structuredoutput", "toolcalls", "toolcall", "function"}
+    | {"functioncall", "arguments", "parameters", "params", "args", "input", "actioninput"}
+)
+_ARGUMENTS = frozenset({"arguments", "parameters", "params", "args", "input", "actioninput"})
+_TOOL_KEYS = frozenset({"name", "tool", "toolname", "function", "action"})
+_SCHEMA_KEYS = frozenset(
+    {"type", "title", "description", "required", "additionalProperties", "$schema", "$defs"}
+)
+_JSON_TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
+# Words that make a key mean something other than "here is the answer".
+_TURNING = ERRORS | {
+    *("not", "no", "non", "exclude", "excluded", "rejected", "invalid", "missing", "wrong"),
+    *("example", "examples", "sample", "template", "draft", "schema", "old", "previous", "warning"),
+    *("warnings", "message", "detail", "status", "code", "min", "max", "enum", "required"),
+}
+
+
+def is_schema(data: Any) -> bool:
+    """Whether an object is a JSON Schema, and not values laid out like one."""
+    if not isinstance(data, dict):
+        return False
+    fields = data.get("properties")
+    if isinstance(fields, dict) and fields:
+        return all(map(_describes, fields.values()))
+    if "items" in data:
+        return data.get("type") == "array" and _describes(data["items"])
+    return data.get("type") in _JSON_TYPES and data.keys() <= _SCHEMA_KEYS | {"enum", "properties"}
+
+
+def _describes(data: Any) -> bool:
+    if not isinstance(data, dict) or "value" in data:
+        return False
+    kind = data.get("type")
+    return (
+        kind in _JSON_TYPES
+        or isinstance(kind, list)
+        or not data.keys().isdisjoint(("$ref", "anyOf", "oneOf", "enum"))
+    )
+
+
+def wrapper_key(data: dict[str, Any], shape: Shape, path: Path) -> str | None:
+    """The key under which ``data`` holds the answer, if the rest of it says nothing."""
+    if not 0 < len(data) <= 8 or is_error(data):
+        return None
+    for key, value in data.items():
+        others = [(name, each) for name, each in data.items() if name != key]
+        if _may_wrap(key, value, shape, path) and all(
+            _is_packing(*other, key, value, shape) for other in others
+        ):
+            return key
+    return None
+
+
+def _may_wrap(key: str, value: Any, shape: Shape, path: Path) -> bool:
+    folded = fold(key)
+    if shape.kind == "record":
+        if folded in map(fold, shape.slots) or is_empty(value):
+            return False
+        if not isinstance(value, dict | list) and not (
+            isinstance(value, str) and value.lstrip()[:1] == "{"
+        ):
+            return False
+    if folded in NEUTRAL or (path and folded == fold(str(path[-1]))):
+        return shape.kind != "array" or isinstance(value, list | dict) or folded == "value"
+    if folded in REMARKS or not _TURNING.isdisjoint(words(key[:200])):
+        return False
+    if shape.kind == "record":
+        # With nothing required, {"avoid": {...}} fits as well as {"want": {...}} does.
+        return _names(key, shape) or bool(shape.required and not path)
+    if shape.kind == "array":
+        return not path and isinstance(value, list)
+    return not path and shape.kind != "str"
+
+
+def _names(text: str, record: Shape) -> bool:
+    name = fold(record.name).rstrip("s")
+    return bool(name) and name in fold(text)
+
+
+def _is_packing(name: str, value: Any, key: str, held: Any, shape: Shape) -> bool:
+    folded = fold(name)
+    if key in ("properties", "items", "value") and name in _SCHEMA_KEYS:
+        own = shape.kind == "record" and name in shape.slots
+        return not own or value in ("object", shape.name)
+    if fold(key) in _ARGUMENTS and folded in _TOOL_KEYS and isinstance(value, str):
+        # A call of some other tool is no answer, though its arguments may fit.
+        loose = shape.kind == "record" and not shape.required
+        generic = {"final", "answer", "respond", "response", "output", "result", "extract", "json"}
+        return not loose or _names(value, shape) or not generic.isdisjoint(words(value[:200]))
+    if folded in ("id", "type", "index") and (fold(key) in _ARGUMENTS or key == "function"):
+        return True
+    if folded in ("success", "ok", "status"):
+        return value is True or value in ("ok", "success", "OK")
+    if shape.kind == "record" and folded in map(fold, shape.slots):
+        return False
+    if folded in ("count", "total", "length") and isinstance(held, list):
+        return bool(value == Number(str(len(held))))
+    return (
+        folded in REMARKS
+        or (folded in ERRORS and not value)
+        or (folded == "type" and value == shape.name)
+    )
