@@ -150,8 +150,11 @@ class BatchService:
             counts["processing" if running else row["result"]["type"]] += 1
         created = datetime.fromtimestamp(batch.created, UTC).isoformat().replace("+00:00", "Z")
         return {
-            "id": batch.id, "type": "message_batch", "request_counts": counts,
-            "created_at": created, "expires_at": created,
+            "id": batch.id,
+            "type": "message_batch",
+            "request_counts": counts,
+            "created_at": created,
+            "expires_at": created,
             "processing_status": "in_progress" if running else "ended",
         }
 

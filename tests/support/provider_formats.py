@@ -122,8 +122,15 @@ class Responses:
             "output_tokens_details": {"reasoning_tokens": answer.reasoning_tokens},
         }
         return {
-            "id": "resp_1", "object": "response", "created_at": 1, "model": "m", "error": None,
-            "parallel_tool_calls": True, "tool_choice": "auto", "tools": [], "output": output,
+            "id": "resp_1",
+            "object": "response",
+            "created_at": 1,
+            "model": "m",
+            "error": None,
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
+            "output": output,
             "status": "incomplete" if reason else "completed",
             "incomplete_details": reason and {"reason": reason},
             "usage": usage if answer.usage else None,
@@ -186,7 +193,7 @@ class Anthropic:
         last = {"type": "message_delta", "delta": {"stop_reason": body["stop_reason"]}}
         if answer.usage:
             begun["usage"] = {**body["usage"], "output_tokens": 1, "output_tokens_details": None}
-            last["usage"] = {**body["usage"], "input_tokens": None}
+            last["usage"] = body["usage"]
         events = [{"type": "message_start", "message": begun}, {"type": "ping"}]
         for index, block in enumerate(body["content"]):
             start, deltas = dict(block), []

@@ -4,7 +4,9 @@ import asyncio
 from contextlib import aclosing
 
 import httpx
+import pytest
 
+from trueup.errors import ProviderError
 from trueup.messages import Message, Request
 from trueup.transports import HTTPTransport, StdlibTransport
 
@@ -21,6 +23,12 @@ ENGINES = (*OWN_ENGINES, "client", "client-async", "async-client")
 def request_for(transport, model, prompt="hi", **fields):
     messages = (Message("user", prompt),) if isinstance(prompt, str) else tuple(prompt)
     return Request(transport.resolve(model), messages, **{"timeout": 20, **fields})
+
+
+def failure(call, *args, **fields):
+    with pytest.raises(ProviderError) as caught:
+        call(*args, **fields)
+    return caught.value
 
 
 class Driver:

@@ -6,7 +6,7 @@ import pytest
 
 from support.provider_server import Answer, Fail, Reset
 from support.sdk_types import check_body
-from support.transport_drivers import MODELS, request_for
+from support.transport_drivers import MODELS, failure, request_for
 from trueup.errors import ConfigError, ProviderError
 from trueup.transports import HTTPTransport, StdlibTransport
 from trueup.usage import Usage
@@ -74,7 +74,7 @@ def test_a_batch_whose_id_was_lost_is_found_among_others(clock_ahead, api, items
 def test_no_batch_is_reported_only_once_none_can_still_appear(api, items, monkeypatch):
     since = time.time()
     api.submit("other", items("x"))
-    error = pytest.raises(ProviderError, api.find, f"never{since}", ["a", "b"], since).value
+    error = failure(api.find, f"never{since}", ["a", "b"], since)
     assert error.retryable
     assert error.retry_after > 0
     assert api.find("long-ago", ["a", "b"], since - 7200) is None
@@ -86,7 +86,7 @@ def test_no_batch_is_reported_only_once_none_can_still_appear(api, items, monkey
 def test_a_running_batch_of_the_same_size_leaves_the_question_open(api, items, server, wire):
     server.batches.polls, since = None, time.time() - 7200
     api.submit("other", items("x", "y"))
-    assert pytest.raises(ProviderError, api.find, "mine", ["a", "b"], since).value.retryable
+    assert failure(api.find, "mine", ["a", "b"], since).retryable
     server.batches.end(server.batches.submitted[0])
     assert api.find("mine", ["a", "b"], since) is None
 

@@ -13,18 +13,12 @@ from support.local_model import free_port
 from support.provider_formats import Chat
 from support.provider_server import Answer, Drip, ProviderServer, Raw, Stall
 from support.proxy_server import ProxyServer
-from support.transport_drivers import ENGINES, OWN_ENGINES, request_for
-from trueup.errors import ConfigError, ProviderError
+from support.transport_drivers import ENGINES, OWN_ENGINES, failure, request_for
+from trueup.errors import ConfigError
 from trueup.transports import HTTPTransport
 
 every_engine = pytest.mark.parametrize("engine", ENGINES)
 own_engines = pytest.mark.parametrize("engine", OWN_ENGINES)
-
-
-def failure(call, *args, **fields):
-    with pytest.raises(ProviderError) as caught:
-        call(*args, **fields)
-    return caught.value
 
 
 @every_engine

@@ -6,7 +6,7 @@ from email.utils import formatdate
 import pytest
 
 from support.provider_server import Raw
-from trueup.errors import ProviderError
+from support.transport_drivers import failure
 
 
 def quota(name):
@@ -21,11 +21,6 @@ def send(drive, server):
         return drive("stdlib", base_url=server.url).send()
 
     return send
-
-
-@pytest.fixture
-def failure(send):
-    return lambda *args: pytest.raises(ProviderError, send, *args).value
 
 
 @pytest.mark.parametrize(
@@ -57,29 +52,29 @@ def failure(send):
         (200, {"type": "invalid_request_error"}, "bad_request", False),
     ],
 )
-def test_only_what_can_succeed_is_retryable(status, error, kind, retryable, failure):
-    found = failure(status, error)
+def test_only_what_can_succeed_is_retryable(status, error, kind, retryable, send):
+    found = failure(send, status, error)
     assert (found.kind, found.retryable, found.status) == (kind, retryable, status)
 
 
-def test_retry_after_is_read_in_every_form(failure):
-    assert failure(429, {}, {"retry-after-ms": "250", "retry-after": "9"}).retry_after == 0.25
-    assert failure(429, quota("PerMinute")).retry_after == 36
+def test_retry_after_is_read_in_every_form(send):
+    assert failure(send, 429, {}, {"retry-after-ms": "250", "retry-after": "9"}).retry_after == 0.25
+    assert failure(send, 429, quota("PerMinute")).retry_after == 36
     later = formatdate(time.time() + 1000, usegmt=True)
-    assert 900 < failure(429, {}, {"retry-after": later}).retry_after <= 1000
+    assert 900 < failure(send, 429, {}, {"retry-after": later}).retry_after <= 1000
     for nonsense in "soon", "inf", "nan":
-        assert failure(429, {}, {"retry-after": nonsense}).retry_after is None
-    assert failure(402, {}, {"retry-after": "2"}).kind == "rate_limit"
+        assert failure(send, 429, {}, {"retry-after": nonsense}).retry_after is None
+    assert failure(send, 402, {}, {"retry-after": "2"}).kind == "rate_limit"
 
 
-def test_the_servers_word_on_retrying_holds(failure):
-    assert not failure(500, {}, {"x-should-retry": "false"}).retryable
-    assert failure(400, {}, {"x-should-retry": "true"}).retryable
+def test_the_servers_word_on_retrying_holds(send):
+    assert not failure(send, 500, {}, {"x-should-retry": "false"}).retryable
+    assert failure(send, 400, {}, {"x-should-retry": "true"}).retryable
 
 
-def test_a_rejected_schema_names_the_way_on(failure):
-    assert "native=False" in str(failure(400, {"message": "response_format is unavailable"}))
-    assert "native=False" not in str(failure(400, {"message": "temperature is too high"}))
+def test_a_rejected_schema_names_the_way_on(send):
+    assert "native=False" in str(failure(send, 400, {"message": "response_format is unavailable"}))
+    assert "native=False" not in str(failure(send, 400, {"message": "temperature is too high"}))
 
 
 @pytest.mark.parametrize(

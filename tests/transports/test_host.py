@@ -70,6 +70,18 @@ def test_calls_work_across_and_inside_loops_and_leave_no_warning(kind, server):
     assert output(kind, server, code) == ["ok"] * 6
 
 
+def test_a_loop_that_is_never_shut_down_leaves_no_session_warning(server):
+    code = """
+    import asyncio, warnings
+    warnings.filterwarnings("ignore", "unclosed (transport|<socket)")  # asyncio's, and deserved
+    for _ in range(2):
+        loop = asyncio.new_event_loop()
+        print(loop.run_until_complete(transport.asend(request())).text)
+        loop.close()
+    """
+    assert output("HTTPTransport", server, code) == ["ok"] * 2
+
+
 @both
 def test_a_forked_child_has_its_own_connections(kind, server):
     server.script = lambda seen: seen.prompt

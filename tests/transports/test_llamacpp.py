@@ -1,5 +1,7 @@
 """Chat, Responses and Messages against the real llama.cpp server."""
 
+import datetime
+import decimal
 import json
 from typing import Literal
 
@@ -39,6 +41,23 @@ def test_each_format_answers_streams_and_reports_a_cut(provider, engine, drive, 
     with pytest.raises(ProviderError) as caught:
         driver.send("word " * 20_000, params=SHORT, timeout=300)
     assert caught.value.kind == "context_length"
+
+
+class Folder(BaseModel):
+    sizes: dict[str, int]
+    made: datetime.date | None = None
+    price: decimal.Decimal
+    number: str = Field(pattern=r"\d+")
+    tickets: list[Ticket] = Field(max_length=5000)
+    folders: list["Folder"]
+
+
+def test_a_demanding_schema_compiles(drive, local_model):
+    driver, output = drive("stdlib", "llamacpp/smollm2", base_url=local_model), target_for(Folder)
+    native = driver.transport.native(driver.request().route, output)
+    params = Params(temperature=0, max_tokens=20)
+    reply = driver.send("Say hi.", output=output, native=native, params=params, timeout=300)
+    assert "".join(reply.text.split()).startswith('{"sizes":')
 
 
 def test_the_adapted_schema_is_enforced(drive, local_model):

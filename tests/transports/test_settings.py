@@ -155,6 +155,8 @@ def test_a_key_given_in_code_reaches_one_provider_only(given, sent, monkeypatch)
 
     with pytest.raises(ConfigError, match="anthropic and openai"):
         sent("a", aliases={"a": "openai/m", "b": "anthropic/m"}, **given)
+    with pytest.raises(ConfigError, match="anthropic and openai"):
+        sent("openai/m", aliases={"spare": "anthropic/m"}, **given)
     chain = sent.transport(**given)
     chain.resolve("anthropic/m")
     with pytest.raises(ConfigError, match="anthropic and openai"):

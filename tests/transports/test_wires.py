@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies as st
 from support.provider_formats import FORMATS, Answer, Chat, Responses, frame
 from support.provider_server import Cut, Raw
 from support.sdk_types import check_body
-from support.transport_drivers import MODELS
+from support.transport_drivers import MODELS, failure
 from trueup.errors import ConfigError, ProviderError
 from trueup.messages import Attachment, Message, Params, Reply
 from trueup.usage import Usage
@@ -85,18 +85,24 @@ def test_the_test_server_answers_in_the_sdks_types():
     ],
 )
 def test_a_response_with_no_reply_keeps_its_usage(wire, body, ask):
-    error = pytest.raises(ProviderError, ask, MODELS[wire], Raw(body)).value
+    error = failure(ask, MODELS[wire], Raw(body))
     assert (error.kind, error.retryable, error.usage) == ("empty_choices", True, Usage(20, 10))
 
 
 def test_a_cut_stream_keeps_the_usage_that_had_come(ask):
-    error = pytest.raises(ProviderError, ask, "anthropic/m", Cut(), True).value
+    error = failure(ask, "anthropic/m", Cut(), True)
     assert (error.usage.input_tokens, error.request_id) == (20, "req_1")
+
+
+def test_a_null_in_anthropics_last_usage_keeps_the_earlier_count(ask):
+    stream = FORMATS["anthropic"].events(Answer("ok"))
+    stream[-2]["usage"] = {"input_tokens": None, "output_tokens": 10}
+    assert ask("anthropic/m", events(*stream), True).usage == Usage(20, 10)
 
 
 def test_done_without_a_finish_reason_is_a_cut(ask):
     step = events(*Chat.events(Answer("Half of it"))[:2], "[DONE]")
-    assert pytest.raises(ProviderError, ask, "openai/m", step, True).value.kind == "stream_cut"
+    assert failure(ask, "openai/m", step, True).kind == "stream_cut"
 
 
 @pytest.mark.parametrize(
@@ -110,7 +116,7 @@ def test_done_without_a_finish_reason_is_a_cut(ask):
 )
 @pytest.mark.parametrize("streamed", [False, True])
 def test_a_generation_that_failed_is_discarded(model, reason, retryable, streamed, ask):
-    error = pytest.raises(ProviderError, ask, model, Answer("{}", reason), streamed).value
+    error = failure(ask, model, Answer("{}", reason), streamed)
     assert (error.retryable, error.usage) == (retryable, Usage(20, 10))
 
 
@@ -136,7 +142,7 @@ def test_a_completed_response_that_reached_the_cap_is_cut(ask):
 def test_a_prompt_that_ollama_cut_is_an_error(ask):
     step = Answer("ok", input_tokens=4096)
     assert ask("ollama/m", step, prompt="word " * 3000).text == "ok"
-    error = pytest.raises(ProviderError, ask, "ollama/m", step, prompt="word " * 9000).value
+    error = failure(ask, "ollama/m", step, prompt="word " * 9000)
     assert error.kind == "context_length"
 
 

@@ -158,8 +158,15 @@ class HTTPTransport(_DirectTransport):
         native: bool = True,
         http_client: httpx.Client | httpx.AsyncClient | None = None,
     ) -> None:
-        settings = Settings(checked_aliases(aliases), base_url, api_key, api_key_env, headers)
-        self.__setstate__((settings, endpoint, native))
+        super().__init__(
+            aliases,
+            base_url=base_url,
+            api_key=api_key,
+            api_key_env=api_key_env,
+            endpoint=endpoint,
+            headers=headers,
+            native=native,
+        )
         self._client = http_client
 
     def __getstate__(self) -> tuple[Settings, str | None, bool]:

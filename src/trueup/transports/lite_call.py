@@ -13,6 +13,7 @@ from trueup import extras
 from trueup.errors import ConfigError, MissingKey, TrueupError
 from trueup.messages import Reply, Request
 from trueup.transports import failures
+from trueup.transports.lite_witness import Witness
 from trueup.transports.providers import PROVIDERS, Dialect, dialect_at, key_variables, own_url
 from trueup.transports.settings import Settings, check_header_value
 from trueup.transports.wires.chat import ChatWire
@@ -30,8 +31,6 @@ _PREFIXES = {
     "vllm": "hosted_vllm",
     "llamacpp": "hosted_vllm",
 }
-# The providers' own words for a reply that is whole.
-_HARMLESS = {"stop", "end_turn", "stop_sequence", "eos", "eos_token", "complete", "completed"}
 
 
 @cache
@@ -54,16 +53,17 @@ class LiteCall:
             extra = own.extra if own.wire in ("chat", "responses") else None
             dialect = dialect._replace(media=own.media, extra=extra)
         self._wire = ChatWire(request.route, dialect)
+        self._witness = Witness()
 
     async def send(self) -> Reply:
-        options = self._options(stream=False)
+        options = self._options(stream=False) | {"logger_fn": self._witness.log}
         try:
             response = await self._complete(options)
         except Exception as error:
             return self._failed(error)
         body = response.model_dump(warnings=False)
         for choice in body["choices"]:
-            _restore_reason(choice)
+            self._witness.correct(choice, "message")
         if not (body.get("usage") or {}).get("total_tokens"):
             body["usage"] = None  # LiteLLM writes zeros where the provider reported nothing
         return self._wire.reply(self._name, 200, {}, body, self._request)
@@ -72,10 +72,11 @@ class LiteCall:
         options, decoder, chunks = self._options(stream=True), self._wire.decoder(), None
         try:
             chunks = await self._complete(options)
+            self._witness.watch(chunks)
             while (chunk := await self._next(chunks)) is not None:
                 event = chunk.model_dump(warnings=False)
                 for choice in event["choices"]:
-                    _restore_reason(choice)
+                    self._witness.correct(choice, "delta")
                 if text := decoder.feed([event]):
                     yield text
         except Exception as error:
@@ -147,13 +148,6 @@ class LiteCall:
         return failure
 
 
-def _restore_reason(choice: dict[str, Any]) -> None:
-    """LiteLLM calls any reason that it does not know "stop"."""
-    native = (choice.get("provider_specific_fields") or {}).get("native_finish_reason")
-    if native and choice["finish_reason"] == "stop" and native.lower() not in _HARMLESS:
-        choice["finish_reason"] = native
-
-
 def _chain(error: BaseException) -> list[BaseException]:
     """LiteLLM raises its errors while it handles those of the HTTP library."""
     chain = [error]
@@ -169,10 +163,9 @@ def _root(error: Exception) -> BaseException:
 
 
 def _is_network(error: Exception) -> bool:
-    litellm = _litellm()
-    return _root(error) is not error or isinstance(
-        error, litellm.Timeout | litellm.APIConnectionError
-    )
+    classes = _litellm().Timeout | _litellm().APIConnectionError
+    inner = getattr(error, "original_exception", None)  # of a failure within a stream
+    return _root(error) is not error or isinstance(inner or error, classes)
 
 
 def _body_of(error: Exception) -> Any:

@@ -62,7 +62,7 @@ PROVIDERS = {
         "gemini",
         "https://generativelanguage.googleapis.com/v1beta",
         "GOOGLE_GEMINI_BASE_URL",
-        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),  # in the order of Google's SDK
         Dialect("gemini", "gemini", True, True, schema_with_tools=True, media=_GEMINI_MEDIA),
         Dialect("gemini", "gemini", media=_GEMINI_MEDIA),
         root="/v1beta",

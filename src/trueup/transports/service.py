@@ -97,7 +97,7 @@ class Service:
                         break
                     clock.restart()
                     data = await exchange.read()
-                reply = self._streamed(exchange, decoder, request)
+                reply = self.wire.streamed_reply(self._name, exchange.headers, decoder, request)
                 if data:
                     clock.restart(GRACE_SECONDS)
                     with suppress(ProviderError, *engine.errors):
@@ -183,9 +183,6 @@ class Service:
             return decoder.feed(reader.feed(data) if data else reader.flush())
         except wires.MALFORMED as error:
             raise failures.malformed(self._name, repr(error)) from None
-
-    def _streamed(self, exchange: Exchange, decoder: wires.Decoder, request: Request) -> Reply:
-        return self.wire.streamed_reply(self._name, exchange.headers, decoder, request)
 
     def _with_facts(
         self, failure: ProviderError, exchange: Exchange, decoder: wires.Decoder

@@ -88,13 +88,15 @@ class Settings:
             return True
         if self.owner is None:
             aliased = {model.partition("/")[0] for model in self.aliases.values()}
-            names = aliased & PROVIDERS.keys() or self.resolved.copy()
+            names = aliased & PROVIDERS.keys()
+            if not names or "default" not in self.aliases:
+                names |= self.resolved.copy()
             accounts = {PROVIDERS[name].account for name in names} or {provider.account}
             if len(accounts) > 1:
                 raise ConfigError(
                     f"One key was given, but the models are of {' and '.join(sorted(accounts))}. "
-                    "Put each key in its provider's environment variable, or give aliases of the "
-                    "key's provider only."
+                    "Put each key in its provider's environment variable, or make 'default' an "
+                    "alias of the key's provider, with no alias of another."
                 )
             self.owner = accounts.pop()
         return self.owner == provider.account
@@ -116,7 +118,7 @@ class Settings:
                 return check_header_value(key, f"The key in {variable}")
         if optional:
             return None
-        if not re.fullmatch(r"[A-Za-z_]\w*", variables[0]):
+        if not re.fullmatch(r"[A-Z_][A-Z\d_]*|\w{1,19}", variables[0]):  # it may be a key
             raise MissingKey("api_key_env must name a variable. For the key itself, use api_key=.")
         other = "or pass api_key=" if owns else f"since the key given in code is for {self.owner}"
         raise MissingKey(f"No key for {name}. Set {' or '.join(variables)}, {other}.")

@@ -89,15 +89,15 @@ class Batches(ABC):
         )
 
     def _listed(self, path: str, since: float) -> Iterator[Json]:
-        """The batches made since then by our clock, and a few before. The list is newest first."""
+        """The batches made since then by our clock, and a few before."""
         query = ""
         while True:
             page = self._call("GET", f"{path}?limit=100{query}")
-            for batch in page["data"]:
-                if self._created(batch) < since - CLOCK_MARGIN_SECONDS:
-                    return
-                yield batch
-            if not page["has_more"]:
+            times = list(map(self._created, page["data"]))
+            start = since - CLOCK_MARGIN_SECONDS
+            yield from (b for b, made in zip(page["data"], times, strict=True) if made >= start)
+            # Lists are newest first, but OpenAI does not promise it, so the page must show it.
+            if not page["has_more"] or times[-1] < min(start, times[0]):
                 return
             query = f"&{self.cursor}={segment(page['data'][-1]['id'])}"
 

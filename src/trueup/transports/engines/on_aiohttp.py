@@ -9,6 +9,7 @@ from io import BytesIO
 from typing import Any
 
 import aiohttp
+from multidict import CIMultiDict
 from yarl import URL
 
 from trueup.transports.engines import CONNECT_SECONDS, Address, Clock, Exchange
@@ -66,7 +67,7 @@ def _prepare(address: Address) -> dict[str, Any]:
     return {
         "method": address.method,
         "url": URL(address.url.geturl(), encoded=True),
-        "headers": address.headers,
+        "headers": CIMultiDict(address.headers),
         "allow_redirects": False,
         "proxy": URL(proxy.geturl()) if proxy else None,
         "ssl": tls_context() if address.url.scheme == "https" else True,
@@ -92,14 +93,17 @@ class _Exchange(Exchange):
         self._content = response.content
 
     async def read(self) -> bytes:
-        if self._content.is_eof():
+        if self._content.at_eof():
+            return b""
+        if self._content.is_eof():  # all of it has come, so no timer is needed
             return self._content.read_nowait()
         async with asyncio.timeout(self._clock.left()):
             return await self._content.readany()
 
     async def close(self) -> None:
-        if self._response is not None:
-            self._response.close()  # a body that came to its end has already freed the connection
+        # A body that came to its end has already freed its connection.
+        if self._response is not None and not self._response.closed:
+            self._response.close()
 
 
 class AiohttpEngine:

@@ -57,6 +57,7 @@ class _Exchange(Exchange):
     async def close(self) -> None:
         try:
             if self._busy:
+                self._clock.restart(-1)  # so that a request that has not left yet never does
                 self._inner.abort()  # the thread closes it, once it wakes
             else:
                 await self._inner.close()

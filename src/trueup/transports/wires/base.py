@@ -181,14 +181,15 @@ def given(**fields: Any) -> Json:
 
 
 def count(data: Json | None, name: str) -> int:
-    value = (data.get(name) if data else 0) or 0
-    if value < 0 or value != value // 1:
+    if not data or not (value := data.get(name)):
+        return 0
+    if type(value) is not int or value < 0:
         raise ValueError(f"{name} is not a count")
-    return int(value)
+    return value
 
 
 def string(value: Any) -> str:
-    if not isinstance(value, str | None):
+    if value is not None and type(value) is not str:
         raise TypeError(f"expected text, got {type(value).__name__}")
     return value or ""
 

@@ -47,12 +47,9 @@ class ChatWire(Wire):
         if params.max_tokens is not None:
             newer = self.dialect.official or _REJECTS_MAX_TOKENS.match(model)
             body["max_completion_tokens" if newer else "max_tokens"] = params.max_tokens
-        body |= given(
-            temperature=params.temperature,
-            top_p=params.top_p,
-            stop=params.stop,
-            reasoning_effort=params.reasoning_effort,
-        )
+        for name in "temperature", "top_p", "stop", "reasoning_effort":
+            if (value := getattr(params, name)) is not None:
+                body[name] = value
         if native := self.enforced(request):
             schema = {"name": native.name, "strict": True, "schema": schema_of(native)}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
@@ -99,10 +96,9 @@ class ChatWire(Wire):
         text = _text(message.get("content"))
         if refusal := string(message.get("refusal")):
             text, finish = refusal, "refusal"
-        calls = tuple(
-            _read_call(call, f"call_{len(request.messages)}_{index}")
-            for index, call in enumerate(message.get("tool_calls") or ())
-        )
+        calls: tuple[ToolCall, ...] = ()
+        for index, call in enumerate(message.get("tool_calls") or ()):
+            calls += (_read_call(call, f"call_{len(request.messages)}_{index}"),)
         reasoning = string(message.get("reasoning_content") or message.get("reasoning"))
         echo = self._echo(message, calls)
         return Reply(text, finish, usage, calls, reasoning, echo, body.get("id"))
