@@ -184,7 +184,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def head(self, status, headers):
         fixed = {"x-request-id": "req_1", "date": self.date_time_string(self.server.batches.now())}
-        lines = [f"{name}: {value}" for name, value in (fixed | headers).items()]
+        lines = [
+            f"{name}: {value}" for name, value in (fixed | self.server.headers | headers).items()
+        ]
         return "\r\n".join([f"HTTP/1.1 {status} Scripted", *lines, "", ""]).encode()
 
     def whole(self, body, status, headers):
@@ -263,6 +265,7 @@ class ProviderServer(LoopbackServer):
         super().__init__(Handler)
         self.script = script
         self.tls = tls
+        self.headers = {}  # for every response
         self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.url = f"{self.origin}/v1"
         self.seen, self.delivered = [], []

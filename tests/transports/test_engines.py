@@ -88,6 +88,15 @@ def test_calls_and_streams_share_one_connection(engine, drive, server):
     assert len({seen.peer for seen in server.seen}) == 1
 
 
+@own_engines
+def test_llamacpps_connection_is_not_reused_after_a_stream(engine, drive, server):
+    server.script = [Answer("ok", pace=0.02)]
+    server.headers = {"server": "llama.cpp"}
+    driver = drive(engine, base_url=server.url)
+    assert [driver.ask(streamed).text for streamed in (0, 1, 0)] == ["ok"] * 3
+    assert server.seen[0].peer == server.seen[1].peer != server.seen[2].peer
+
+
 @pytest.mark.parametrize("engine", ["httpx", "stdlib", "stdlib-async"])
 def test_a_connection_that_the_server_closed_is_not_used(engine, drive, server):
     driver = drive(engine, base_url=server.url)

@@ -82,6 +82,11 @@ class Service:
         decoder, reader, size = self.wire.decoder(), EventReader(), 0
         try:
             await exchange.start()
+            # llama.cpp hangs up after each stream without saying so, and the next request would
+            # race with that.
+            single_use = exchange.headers.get("server") == "llama.cpp"
+            if single_use:
+                exchange.forbid_reuse()
             data = await self._first(exchange, clock)
             if exchange.status != 200 or data.startswith((b"{", b"[", b"<")):  # no events
                 reply = self._reply(exchange, await self._rest(exchange, data), request)
@@ -98,7 +103,7 @@ class Service:
                     clock.restart()
                     data = await exchange.read()
                 reply = self.wire.streamed_reply(self._name, exchange.headers, decoder, request)
-                if data:
+                if data and not single_use:
                     clock.restart(GRACE_SECONDS)
                     with suppress(ProviderError, *engine.errors):
                         await self._rest(exchange, b"")

@@ -100,6 +100,10 @@ class _Exchange(Exchange):
         async with asyncio.timeout(self._clock.left()):
             return await self._content.readany()
 
+    def forbid_reuse(self) -> None:
+        if self._response and (connection := self._response.connection) and connection.protocol:
+            connection.protocol.force_close()
+
     async def close(self) -> None:
         # A body that came to its end has already freed its connection.
         if self._response is not None and not self._response.closed:
