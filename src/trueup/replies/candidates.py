@@ -15,8 +15,8 @@ from trueup.replies.shape import Shape, fold
 from trueup.replies.syntax import BadSyntax, Parser
 
 _OPENING = re.compile(r"[{\[\uff5b\uff3b]|\b[A-Z]\w{0,80}\((?=\s{0,80}\w{1,80}=)")
-_BRACKET = re.compile(r'"(?:[^"\\\n]|\\.){0,2000}+"|[{}\[\]]')
-_LEAD_IN = r"(?:[\s{\[\uff5b\uff3b\u200b\ufeff]|//[^\n]*+|/\*.{0,200}?\*/)++"
+_BRACKET = re.compile(r'\\.|"(?>(?:[^"\\\n]++|\\.)*)"?|[{}\[\]]')
+_LEAD_IN = r"(?>(?:[\s{\[\uff5b\uff3b\u200b\ufeff]++|(?://|#)[^\n]*+|/\*.{0,400}?(?:\*/|\Z)|\\n)+)"
 _DATA_START = re.compile(
     rf"(?:{_LEAD_IN}|\w++\()\s*+(?:(\\?[\"'“\u2018]|\Z)|([-\d])|([\w ]{{1,80}})[:=])?", re.DOTALL
 )
@@ -135,7 +135,9 @@ class Scan:
             for tag in reasoning.tags().finditer(self._text, start, end):
                 if reasoning.opens(tag):
                     break
-                if reasoning.stands_alone(tag):
+                if reasoning.stands_alone(tag) or (
+                    tag.end() < end and self._text.startswith('{"', tag.end())
+                ):
                     return tag.start()
         return None
 

@@ -15,9 +15,9 @@ from trueup.replies.notes import Notes
 from trueup.replies.outline import PAIR
 from trueup.replies.shape import Shape, fold
 
-_SEPARATOR = re.compile(r"(?:[\s,]|```\w*+|</?tool_call>|[-*] |\d{1,4}[.)] )*+")
+_SEPARATOR = re.compile(r"(?>(?:[\s,]++|```\w*+|</?tool_call>|[-*] |\d{1,4}[.)] )*)")
 _DEBRIS_AFTER = re.compile(
-    r"""[\s}\]]*+(?:,\s*+(?:["'{\[\d]|\w++:|\Z|```)|["'][\w ]{1,80}["']\s*+:)"""
+    r"""[\s}\]]*+(?:,\s*+(?:["'{\[\d]|\w++: *+(?:["'\d]|true|false|\Z)|\Z|```)|["'][\w ]{1,80}["']\s*+:)"""
     r"""|[^{\[]*?["\d]\s*+[}\]]|[}\]]?"\s*+,|\s*+[+*]\s*+(?:\[|\d++\s*+\Z)"""
 )
 _DEBRIS_BEFORE = re.compile(r"""(?:["'][\w ]{1,80}["']\s*:|["}\]]\s*,)\s*\Z""")

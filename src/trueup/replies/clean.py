@@ -93,8 +93,8 @@ class CleanTest:
             fields.add(slot.field)
             value = self._value(slot.shape, above)
             if slot.required and slot.shape.kind == "str" and not guarded:
-                # A reply that gives each key as its own value does so for this one.
-                value, guarded = f"(?!(?i:{_literal(key)})){value}", True
+                # A record whose every string is a blank or its own key has one here.
+                value, guarded = f'"(?!"|{suspect_start(True, key)})[^"]*+"', True
             member = f"{_literal(key)}:{_SPACE}{value}{_GAP}"
             yield member if slot.required else f"(?>{member}|)"
 

@@ -47,13 +47,14 @@ def tidy_under(problems: Sequence[Problem], shape: Shape) -> list[Problem]:
 def _nearest(at: Path | int, branches: list[list[Problem]]) -> list[Problem]:
     entered = [found for found in branches if any(problem.path != at for problem in found)]
     if entered:
-        return min(entered, key=lambda found: (sum(map(_is_wrong_tag, found)), len(found)))
+        return min(entered, key=_distance)
     messages = dict.fromkeys(problem.message for found in branches for problem in found)
     return [branches[0][0]._replace(message=", or: ".join(messages))]
 
 
-def _is_wrong_tag(problem: Problem) -> bool:
-    return problem.code == "literal_error"
+def _distance(problems: list[Problem]) -> tuple[int, ...]:
+    codes = [problem.code for problem in problems]
+    return codes.count("literal_error"), codes.count("missing"), len(codes)
 
 
 def _locate(location: Path, shape: Shape) -> _Place | None:

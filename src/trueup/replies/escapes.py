@@ -8,7 +8,7 @@ import re
 _LATEX = re.compile(
     r"(?:b(?:eta|egin|ar|inom|oxed|f|ig+[lr]?|igc[au]p|oldsymbol|mod|ot|ullet|ackslash)"
     r"|f(?:rac|orall|lat|box|ootnote)"
-    r"|n(?:abla|eq|otin|ewline|ewcommand|onumber|oindent|[lg]eq|mid)"
+    r"|n(?:abla|eq|otin|ewline|ewcommand|onumber|oindent|[lg]eq)"
     r"|r(?:ho|ight(?:arrow|leftharpoons)?|angle|floor|ceil|[vV]ert)"
     r"|t(?:heta|imes|frac|ilde|herefore|ext(?:bf|it|rm|tt|sf|style)|(?:ext|ag)(?=\{)))(?![A-Za-z])"
 )
@@ -23,8 +23,9 @@ _DRIVE = r"(?<![\w\\%])[A-Zc-e]:(?=\\(?:[^nt]|[nt][a-z]))"
 _ROOT = rf"(?:{_DRIVE}|%\w{{1,40}}%(?=\\)|(?<![\w.])\.\.?(?=\\[^nt\"]))"
 _PATH = re.compile(rf"{_ROOT}(?:\\{{1,2}}[\w.$~*-]+(?: [\w()]+(?: [\w()]+)?(?=\\[A-Za-mo-z]))?)+")
 _WHOLE_PATH = re.compile(
-    r"(?:[A-Za-z]:|\\\\\w+|[\w.~%-]+)(?:\\{1,2}[\w.$~()-]++(?: [\w.()-]++)*+)+(?:\\\\)?"
+    r"(?:[A-Za-z]:|\\\\\w+|[\w.~%-]+)(?:\\{1,2}[\w.$~()-]++(?>(?: [\w.()-]++)*))+(?:\\\\)?"
 )
+_CODE_LITERAL = re.compile(r"""[(=,] ?[rfb]?(\\?["'/]).{0,200}?\1|\[\^[^\]]{0,40}\]""")
 _FILE_NAME = re.compile(r"[\w.-]\.[A-Za-z]\w{0,4}\Z")
 _PATH_KEY = re.compile(r"path|file_?name|file$|dir$|directory|folder", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|U000[0-9a-fA-F]{5}|.)", re.DOTALL)
@@ -67,21 +68,24 @@ def _joined(text: str) -> str:
 
 
 def restore(text: str, key: str) -> str | None:
-    """A valid JSON string as the model meant it, or ``None`` if that is in doubt."""
+    """A valid JSON string as the model meant it, or ``None`` if that is in doubt.
+
+    Raises ``UnclearEscape`` if a backslash was surely lost, and the rest cannot be told.
+    """
     raw = json.dumps(text, ensure_ascii=False)[1:-1]
     reading = _Unescaped(raw, '"')
     marks = [each for each in _ESCAPE.finditer(raw) if each[1] in _CONTROLS]
-    suspects = [each for each in marks if reading.is_text(each) or each[1] in "bf"]
-    drive = reading.whole_path and raw[1:2] == ":" and " " not in raw and len(marks) > 1
-    latex = any(each[1] in "bf" and _LATEX.match(raw, each.start(1)) for each in suspects)
-    if (drive or latex) and "\\" not in text:
-        try:
-            return _joined(reading.text())
-        except UnclearEscape:
-            return None
+    suspects = [each for each in marks if each[1] in "bf" or reading.is_text(each)]
+    named = _PATH_KEY.search(key) is not None
+    path = reading.whole_path and (named or (raw[1:2] == ":" and " " not in raw and len(marks) > 1))
+    latex = any(
+        _LATEX.match(raw, each.start(1)) and (each[1] != "n" or reading.formulas[each.start()])
+        for each in suspects
+    )
+    if path or latex:
+        return _joined(reading.text())
     lone_return = re.search(r"\r[a-z]", text)
-    in_path = _PATH_KEY.search(key) and reading.path_like
-    return None if suspects or lone_return or in_path else text
+    return None if suspects or lone_return or (named and reading.path_like) else text
 
 
 class _Unescaped:
@@ -118,7 +122,12 @@ class _Unescaped:
         )
 
     def text(self) -> str:
-        self.has_commands = any(each[1:].isalpha() for each in _INVALID.findall(self.raw))
+        raw = self.raw
+        invalid = [each for each in _INVALID.finditer(raw) if each[1] and each[1][1].isalpha()]
+        self.has_commands = bool(invalid)
+        self.has_words = any(raw[each.end() : each.end() + 2].isalpha() for each in invalid)
+        self.has_line_breaks, self.has_spaces = "\n" in raw, " " in raw
+        self.literals = _covered(_CODE_LITERAL, raw)
         return _ESCAPE.sub(self._one, self.raw)
 
     def _one(self, escape: re.Match[str]) -> str:
@@ -137,11 +146,8 @@ class _Unescaped:
         if self.is_text(escape) or code in "bf":
             return escape[0]
         if code in "nrt":
-            indents = code == "t" and self.raw[max(at - 2, 0) : at] in ("\\n", "\\t")
-            if (follows.islower() and not indents) or "\n" in self.raw:
+            if not self._is_layout(escape):
                 raise UnclearEscape
-            if code != "n" and not indents and not self.raw.startswith("\\r\\n", at):
-                raise UnclearEscape  # as in the pattern \d+\t\w+
             return _CONTROLS[code]
         if len(code) == 5:
             return chr(int(code[1:], 16))
@@ -150,6 +156,17 @@ class _Unescaped:
         if markdown or cut_unicode or code in "'\n\r" or len(code) > 1:
             raise UnclearEscape
         return escape[0]
+
+    def _is_layout(self, escape: re.Match[str]) -> bool:
+        """Whether this surely breaks or indents a line, and is no part of a pattern or a word."""
+        raw, at = self.raw, escape.start()
+        if self.has_line_breaks or self.literals[at] or not self.has_spaces:
+            return False
+        if escape[1] == "t":
+            return raw[max(at - 2, 0) : at] in ("\\n", "\\t")
+        if escape[1] == "r":
+            return raw.startswith("\\r\\n", at)
+        return not (raw[at + 2 : at + 3].islower() and (self.has_words or self.formulas[at]))
 
     def _may_end_path(self, escape: re.Match[str]) -> bool:
         r"""In ``cd C:\Users\ndir``, the ``\n`` starts either a folder or a line."""

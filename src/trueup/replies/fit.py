@@ -12,7 +12,7 @@ from trueup.replies.complaints import tidy_under
 from trueup.replies.data import Bare, Number, Plain, Repeated, dump, from_python, is_empty, shown
 from trueup.replies.limits import MAX_DEPTH
 from trueup.replies.notes import Notes
-from trueup.replies.placeholders import GAP_WORDS, NULL_WORDS, is_placeholder
+from trueup.replies.placeholders import GAP_WORDS, NULL_WORDS, TYPE_WORDS, is_placeholder
 from trueup.replies.plan import Plan
 from trueup.replies.scalars import fit_scalar, fit_untyped
 from trueup.replies.shape import ANY, Path, Shape
@@ -24,8 +24,9 @@ _ELIDED = re.compile(r"\.\.\.|…|^(?:etc\.?|and so on|and \d+ more.*)$")
 
 
 class Fitter:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, size: int) -> None:
         self._plan = plan
+        self._decodable = 8 * size  # characters; keeps strings within strings linear
         self._examples = [_essence(from_python(example)) for example in plan.examples]
         # Without this, nested unions would be tried an exponential number of times.
         self._tried: dict[tuple[int, Shape, Path], tuple[Any, Any, Notes]] = {}
@@ -61,7 +62,7 @@ class Fitter:
         if kind in ("union", "custom"):
             return self._once(data, shape, path, notes, nullable)
         if isinstance(data, Plain):
-            data = data.text if kind == "str" or data.text in shape.choices else data.typed
+            data = data.text if kind in ("str", "choice") else data.typed
         elif isinstance(data, Bare) and _ELIDED.search(data.text):
             notes.reject("elided", "Write every item, with none left out.", path, shown(data))
             return data
@@ -98,7 +99,8 @@ class Fitter:
 
     def _means_null(self, data: Any, shape: Shape, notes: Notes) -> bool:
         if isinstance(data, Plain):
-            return data.typed is None
+            spelt = (str(choice).lower() for each in shape.options for choice in each.choices)
+            return data.typed is None and data.text.lower() not in spelt
         if not isinstance(data, str) or data.lower() not in ("null", "none") or shape.strict:
             return False
         options = shape.inner.options
@@ -126,6 +128,9 @@ class Fitter:
                 notes.fixes.append("one_item_list")
                 return data[0]
         elif kind in _CONTAINERS and isinstance(data, str) and re.match(r'\s*(?:[\[{"]|```)', data):
+            self._decodable -= len(data)
+            if self._decodable < 0:
+                return data
             try:
                 inner, fixes = parse_all(re.sub(r"\A```\w*|```\Z", "", data.strip()))
             except BadSyntax:
@@ -146,7 +151,17 @@ class Fitter:
             if not shape.strict and shape.inner.kinds.isdisjoint(("array", "any")):
                 notes.fixes.append("one_item_list")
                 data = data[0]
-        return [self.fit(each, shape.item(n), (*path, n), notes) for n, each in enumerate(data)]
+        start = len(notes.doubts)
+        items = [self.fit(each, shape.item(n), (*path, n), notes) for n, each in enumerate(data)]
+        if 0 < len(notes.doubts) - start < len(data):
+            # Among real words, "string" is one too.
+            notes.doubts[start:] = [
+                each
+                for each in notes.doubts[start:]
+                if len(each.path) > len(path) + 1
+                or str(each.got).strip('"').lower() not in TYPE_WORDS
+            ]
+        return items
 
     def _mapping(self, data: dict[str, Any], shape: Shape, path: Path, notes: Notes) -> Any:
         if not path and len(data) <= 3 and keys.is_error(data) and data.keys() & keys.ERRORS:
@@ -210,7 +225,7 @@ class Fitter:
         return fitted
 
     def _check_example(self, fitted: Any, path: Path, notes: Notes) -> None:
-        if self._examples and not is_empty(fitted) and _essence(fitted) in self._examples:
+        if fitted and any(_copies(_essence(fitted), each) for each in self._examples):
             message = "This is the example from the format. Answer from the input instead."
             notes.doubt("example_echo", message, path, shown(fitted))
 
@@ -315,6 +330,8 @@ def _is_item(data: dict[str, Any], item: Shape) -> bool:
 
 def _is_lone_item(data: Any, item: Shape, path: Path) -> bool:
     """Whether a value that is not an array is surely one item, and not several or none."""
+    if path and isinstance(path[-1], int):
+        return False  # [1, 2] for a table may be one row or two
     if isinstance(data, dict):
         return bool(data) and "record" in item.kinds
     if isinstance(data, Number):
@@ -327,12 +344,26 @@ def _is_lone_item(data: Any, item: Shape, path: Path) -> bool:
 
 
 def _check_names(fitted: dict[str, Any], record: Shape, path: Path, notes: Notes) -> None:
-    """Doubt ``{"name": "name", "email": "email"}``."""
+    """Doubt ``{"name": "name", "email": "email"}`` and ``{"name": "unknown", "email": ""}``."""
     texts = [
         key for key, slot in record.slots.items() if slot.required and slot.shape.kind == "str"
     ]
-    if len(texts) > 1 and all(str(fitted.get(key)).lower() == key.lower() for key in texts):
-        notes.doubt("placeholder", "These values only repeat their keys.", path, shown(fitted))
+    values = [fitted.get(key) for key in texts]
+    if len(texts) > 1 and all(
+        isinstance(value, str) and value.lower() in (key.lower(), "", *NULL_WORDS)
+        for key, value in zip(texts, values, strict=True)
+    ):
+        notes.doubt(
+            "placeholder", "These values are blanks. Write the real ones.", path, shown(fitted)
+        )
+
+
+def _copies(data: Any, example: Any) -> bool:
+    if isinstance(data, dict) and isinstance(example, dict):
+        texts = [key for key, value in example.items() if isinstance(value, str | dict | list)]
+        if len(texts) > 1:  # a changed number does not make it an answer
+            return all(data.get(key) == example[key] for key in texts)
+    return bool(data == example)
 
 
 def _essence(data: Any) -> Any:

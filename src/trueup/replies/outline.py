@@ -95,7 +95,7 @@ class _Outline:
 
 def _scalar(text: str) -> Any:
     if text.startswith(("'", '"', "[", "{")):
-        if text[0] == "'" and re.fullmatch(r"'(?:[^']|'')*+'", text):
+        if text[0] == "'" and re.fullmatch(r"'(?>(?:[^']|'')*)'", text):
             return text[1:-1].replace("''", "'")
         return parse_all(text)[0]
     # A comment, markup or an aside may or may not be part of the value.

@@ -45,19 +45,16 @@ def is_placeholder(text: str, key: str, nullable: bool) -> bool:
     words = re.split(r"[ _,|/-]+", inside[1].strip())
     named = any(len(word) > 2 and word in fold(key) for word in words)
     # "<br>" and "[sic]" are text; "<full name>" and "[Email]" are not.
-    return (
-        named
-        or not _HINTS.isdisjoint(words)
-        or (text[0] == "<" and len(words) > 1 and words[-1] != "")
-    )
+    return named or not _HINTS.isdisjoint(words) or (text[0] == "<" and len(words) > 1)
 
 
-def suspect_start(nullable: bool) -> str:
-    """A pattern for the start of every JSON string that ``is_placeholder`` might flag."""
-    words = [f'{word}"' for word in (*TYPE_WORDS, *GAP_WORDS, *(NULL_WORDS if nullable else ()))]
+def suspect_start(nullable: bool, *others: str) -> str:
+    """A pattern for the start of every JSON string that is a placeholder or one of ``others``."""
+    whole = (*TYPE_WORDS, *GAP_WORDS, *(NULL_WORDS if nullable else ()), *others)
+    words = [f'{word.lower()}"' for word in whole]
     # A branch that starts with a plain set is skipped at once; a case-blind one is not.
     branches = [
-        f"[{first}{first.upper()}](?i:{'|'.join(re.escape(word[1:]) for word in group)})"
+        f"[{re.escape(first + first.upper())}](?i:{'|'.join(re.escape(word[1:]) for word in group)})"
         for first, group in groupby(sorted([*words, *_PROMPTS]), key=lambda word: word[0])
     ]
     return "|".join([f"[{re.escape(_OPENERS)}]", *branches])

@@ -32,7 +32,7 @@ class Preamble:
         """The text from the start of the value on, or "" while there is none."""
         text, at = self._held + piece, 0
         self._held = ""
-        if self._blank and not self._answered and text[:2] == '{"':
+        if self._blank and self._closing is None and text[:2] == '{"':
             return self._begin(text)
         while True:
             if self._closing is not None:

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from trueup.attempts import quote
-from trueup.replies.data import Bare, Number, Plain
+from trueup.replies.data import Number, Plain
 from trueup.replies.notes import Notes
 from trueup.replies.syntax import INVISIBLE, LITERALS, NUMBER
 
@@ -19,13 +19,17 @@ _FRAME = re.compile(
     r"```(?:[\w-]*+[ \t]*+\r?\n|json)?(.*?)(?:```)?|<(answer|output|result|response|final_answer|json)>(.*)</\2>",
     re.DOTALL | re.IGNORECASE,
 )
-_CANNOT = r"\b(?:can ?not|can[\u2019']t|won[\u2019']t|will not|unable to|not able to|must decline)"
+_CANNOT = (
+    r"\b(?:can ?not|can[\u2019']t|could ?n[o\u2019']t|won[\u2019']t|will not|unable to|not able to)"
+)
+_I_CANNOT = rf"(?:\b(?:I|we)(?:[\u2019']m| am| are| was)? |(?:\A|\n|[.,] )){_CANNOT}"
 REFUSAL = re.compile(
-    rf"{_CANNOT} (?:help|assist|comply|fulfil|complete|do (?:that|this)|share|disclose|access|answer"
-    r"|list|browse|process|open|read|see|provide (?:th|personal|private|any)|generate|create)"
-    r"|\bas an ai\b|\bmust decline\b|\b(?:do not|don[\u2019']t) have access\b",
+    rf"{_I_CANNOT} (?:help|assist|comply|fulfil|complete|do (?:that|this)|share|disclose|access"
+    r"|answer|list|browse|process|open|read|provide (?:th|personal|private|any)|generate|create)"
+    r"|\bas an ai\b|\bmust decline\b|\bI (?:do not|don[\u2019']t) have access\b",
     re.IGNORECASE,
 )
+_GIVES_UP = rf"(?i){_I_CANNOT} (?!find|identify|see any)|\bplease (?:paste|provide)"
 _INVENTED = re.compile(
     r"\b(?:made[- ]up|fictional|fictitious|hypothetical|dummy|placeholder|sample|example|fake)"
     r" (?:data|values?|entry|record|output|response|only)\b|\b(?:just|only) an? (?:example|template)\b",
@@ -46,6 +50,7 @@ _RETRACTS = re.compile(
     r"(?:\A|[.!?\n])[\s*_(`]{0,20}(?:(?:but |oh,? |no,? )?wait|actually|oops|sorry|hmm+|no|edit|update)[,:!.\u2014…]"
     r"|\b(?:correction|scratch that|on second thought|i meant|my mistake|i made an? (?:mistake|error)"
     r"|(?:ignore|disregard) (?:that|this|the above)|should (?:have been|read|actually|really)"
+    r"|should be [^.\n]{1,40}(?:, not|instead|rather than)|(?:change|replace) the \w+ (?:to|with)"
     r"|(?:that|this|above)(?: is| was|[\u2019']s) (?:wrong|incorrect|not right)|i (?:forgot|missed))\b",
     re.IGNORECASE,
 )
@@ -79,7 +84,7 @@ def check_context(before: str, after: str, empty: bool, notes: Notes) -> None:
     """Doubt a value that the prose around it disowns, corrects or calls incomplete."""
     lead = re.sub(r"[\s:]*(?:```\w*)?\s*\Z", "", before[-300:])
     prose = f"{before}\n{after}"
-    if empty and (found := REFUSAL.search(prose) or re.search(rf"{_CANNOT}|\bsorry\b", prose)):
+    if empty and (found := REFUSAL.search(prose) or re.search(_GIVES_UP, prose)):
         notes.reject(
             "no_answer", "This declines to answer. Send the answer as JSON.", (), _around(found)
         )
@@ -89,6 +94,7 @@ def check_context(before: str, after: str, empty: bool, notes: Notes) -> None:
         or _INVENTED.search(prose)
         or _ASKS.search(before)
         or _INTRODUCES_EXAMPLE.search(lead)
+        or _in_passing(lead, before, after)
         or _RETRACTS.search(after)
         or _CONTINUES.search(after)
         or re.search(r"(?i)\b(?:first \d+ of|only the first|partial list)\b", before)
@@ -96,6 +102,13 @@ def check_context(before: str, after: str, empty: bool, notes: Notes) -> None:
     if found:
         message = "The text around the value suggests that it is not your full, final answer. Send that alone."
         notes.doubt("disowned", message, (), _around(found))
+
+
+def _in_passing(lead: str, before: str, after: str) -> re.Match[str] | None:
+    """A value in the middle of a sentence that does not present it as the answer."""
+    if not re.search(r"\w `?\Z", before[-3:]) or re.search(r"\b(?:is|are|as)\W*\Z", lead[-9:]):
+        return None
+    return re.match(r"`?,? [a-z]", after)
 
 
 def _around(found: re.Match[str]) -> str:
@@ -124,9 +137,8 @@ def scalar_lines(text: str) -> list[tuple[Any, str, str, bool]]:
         if word and len(word) < _MAX_LINE:
             gap_below = index + 1 == len(lines) or not lines[index + 1].strip()
             apart = bool(labelled) or (index in (0, len(lines) - 1) and gap_below)
-            data = plain(word) if word.lower() != "none" else Bare(word)
             before = "\n".join(lines[max(index - 5, 0) : index])
-            found.append((data, before, "\n".join(lines[index + 1 : index + 20]), apart))
+            found.append((plain(word), before, "\n".join(lines[index + 1 : index + 20]), apart))
     return found
 
 

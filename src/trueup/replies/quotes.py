@@ -16,12 +16,15 @@ CLOSERS = {
 _STOPS = {opener: re.compile(rf"\\.|[{closers}]", re.DOTALL) for opener, closers in CLOSERS.items()}
 
 _QUOTE = "[\"'“”\u2018\u2019`]"
-_SPACE = r"[\s\u200b\ufeff]*+"
+_SPACE = r"[\s\u200b-\u200f\u2060\ufeff]*+"
+_BREAK = rf"{_SPACE}(?:\\n{_SPACE})?"  # a model may escape the line breaks between members too
 _COMMA = r"[,\uff0c]"
 _COMMENT = r"(?://|/\*|<!--|#(?!\w))"
-_QUOTED_KEY = rf"{_QUOTE}(?:[^\"“”\n\\]|\\.){{0,200}}?{_QUOTE}{_SPACE}(?:[:\uff1a]|=>?\s)"
+_KEY_TEXT = r"""(?:"[^"\\]*+(?:\\.[^"\\]*+)*"|'[^'\\]*+(?:\\.[^'\\]*+)*'|[“”„\u2018`][^\n:]{0,200}?["“”\u2019`])"""
+_QUOTED_KEY = rf"{_KEY_TEXT}{_SPACE}(?:[:\uff1a]|=>?\s|{_COMMENT})"
 _BARE_KEY = r"[\w$@][\w$.-]{0,80}+(?: [\w-]{1,40}+){0,3}[ \t]*+[:\uff1a=]"
 _ANYWHERE = rf"\Z|{_COMMENT}|\+{_SPACE}[\"']"
+_LONE_SCALAR = r"(?:-?\d[\d.eE+-]*+|true|false|null)[,\]\n]"
 _END = rf"\Z|{_COMMENT}|\.\.\.|…"
 # What may follow a string, by the bracket that is open around it.
 _FOLLOWERS = {
@@ -29,10 +32,12 @@ _FOLLOWERS = {
     for closer, pattern in {
         "": rf"{_SPACE}(?:{_ANYWHERE})",
         ":": rf"{_SPACE}(?:[:\uff1a=]|\Z)",
-        "}": rf"{_SPACE}(?:{_ANYWHERE}|[}}\uff5d]|{_QUOTED_KEY}"
-        rf"|(?:{_COMMA}{_SPACE}){{1,9}}(?:{_END}|[}}\uff5d]|{_QUOTED_KEY}|{_BARE_KEY}))"
+        "}": rf"{_SPACE}(?:{_ANYWHERE}|;?{_SPACE}{_QUOTED_KEY}|{_BREAK}[}}\uff5d]"
+        rf"|(?:{_COMMA}{_BREAK}){{1,9}}(?:{_END}|[}}\uff5d]|{_QUOTED_KEY}|{_BARE_KEY}))"
         rf"|[ \t\r]*+\n{_SPACE}{_BARE_KEY}",
-        "]": rf"{_SPACE}(?:{_ANYWHERE}|[\]\uff3d]|{_COMMA})|(?<=[^\s(=]{_QUOTE})\s++{_QUOTE}",
+        "]": rf"{_SPACE}(?:{_ANYWHERE}|[\]\uff3d]|{_COMMA})"
+        # With no comma. After a space, it may be Python's way to split one long string.
+        rf"|(?<=[^ (=].) ++{_QUOTE}|(?<! .)[ \t\r]*+\n\s*+(?:{_QUOTE}|[\[{{]|{_LONE_SCALAR})",
         ")": rf"{_SPACE}(?:{_ANYWHERE}|\)|{_COMMA})",
     }.items()
 }
@@ -90,7 +95,7 @@ def string_end(text: str, start: int, width: int, closer: str) -> tuple[int, boo
     raise UnclearQuote(len(text))
 
 
-_COMMA_THEN_QUOTE = re.compile(rf"\s*+[,;]?\s*+{_QUOTE}(?=\w)")
+_COMMA_THEN_QUOTE = re.compile(rf"\s*+[,;]?\s*+{_QUOTE}(?=\w)|[ \t\r]*+\n")
 
 
 def _is_mark(text: str, at: int, quote: str) -> bool:

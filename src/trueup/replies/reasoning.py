@@ -75,7 +75,7 @@ def is_mention(tag: re.Match[str]) -> bool:
     before, after = text[max(start - 2, 0) : start], text[end : end + 12]
     if before[-1:] in ("`", '"', "'") and after[:1] == before[-1:]:
         return True
-    if re.match(r" (?:tags?|blocks?|tokens?|is|and|marks|opens|ends|closes)\b", after):
+    if re.match(r" (?:(?:tags?|blocks?|tokens?|marks|opens|is an?)\b|and [<\[])", after):
         return True
     return bool(re.fullmatch(r"\w ", before) and re.match(r" [a-z]|[.,;:)]", after))
 
@@ -97,7 +97,7 @@ def answer_text(text: str) -> str:
     kept: list[str] = []
     at = seen = fences = quotes = 0
     blank, mentioned = True, False
-    is_data = False
+    is_data = has_data = False
     while tag := tags(native=True).search(text, seen):
         between = text[seen : tag.start()]
         if blank and between.strip():
@@ -105,7 +105,9 @@ def answer_text(text: str) -> str:
         fences += between.count("```")
         quotes += between.replace("\\\\", "").replace('\\"', "").count('"')
         seen = tag.end()
-        if fences % 2 or (is_data and quotes % 2) or is_mention(tag):
+        has_data = has_data or '":' in between
+        in_string = quotes % 2 and (is_data or (has_data and not stands_alone(tag)))
+        if fences % 2 or in_string or is_mention(tag):
             blank, mentioned = False, mentioned or opens(tag)
         elif not opens(tag):
             glued = not between[-1:].isspace() and not between.endswith(("`", '"', "'", "("))

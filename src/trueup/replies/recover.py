@@ -77,7 +77,7 @@ def _encodable(problems: list[Problem]) -> list[Problem]:
 
 
 def _find(text: str, plan: Plan, capped: bool) -> Choice:
-    shape, fitter = plan.shape, Fitter(plan)
+    shape, fitter = plan.shape, Fitter(plan, len(text))
     try:
         data = DECODER.decode(text)
     except ValueError:
@@ -119,23 +119,21 @@ def _find_text(answer: str, shape: Shape, fitter: Fitter) -> Choice | None:
 
 
 def _find_value(scan: Scan, shape: Shape, fitter: Fitter) -> Choice | None:
-    answer, kinds = scan.answer, shape.kinds
-    choice = unbracketed.read_disguised(answer, shape, fitter)
-    if (
-        choice is None
-        and kinds & {"array", "record"}
-        and not answer.lstrip().startswith(("{", "["))
-    ):
-        layout = unbracketed.read_layout(answer, shape, fitter)
-        # "Answer: {...}" is JSON with a label, even for a type with a field of that name.
-        if (
-            layout
-            and not layout.notes.fails
-            and not any(isinstance(each.data, dict) for each in scan.found)
-        ):
-            return layout
-        return choose(scan, shape, fitter) or layout or _find_scalar(scan, shape, fitter)
-    return choice or choose(scan, shape, fitter) or _find_scalar(scan, shape, fitter)
+    answer = scan.answer
+    other = unbracketed.read_disguised(answer, shape, fitter)
+    if other is not None and (not other.notes.fails or "opening_brace" in other.notes.fixes):
+        return other
+    if other is None and shape.kinds & {"array", "record"} and answer.lstrip()[:1] not in "{[":
+        other = unbracketed.read_layout(answer, shape, fitter)
+        # "Steps: {...}" is JSON with a label, even for a type with a field of that name.
+        labels_json = (
+            other
+            and len(other.data) == 1
+            and any(isinstance(each.data, dict) for each in scan.found)
+        )
+        if other and not other.notes.fails and not labels_json:
+            return other
+    return choose(scan, shape, fitter) or other or _find_scalar(scan, shape, fitter)
 
 
 def _find_scalar(scan: Scan, shape: Shape, fitter: Fitter) -> Choice | None:

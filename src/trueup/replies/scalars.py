@@ -9,7 +9,7 @@ from typing import Any
 
 from trueup.replies import spellings
 from trueup.replies.data import Bare, Number, Plain, dump, from_python, shown
-from trueup.replies.escapes import LOOKALIKE, restore
+from trueup.replies.escapes import LOOKALIKE, UnclearEscape, restore
 from trueup.replies.notes import Notes
 from trueup.replies.placeholders import is_placeholder
 from trueup.replies.shape import Path, Shape
@@ -19,7 +19,6 @@ _BOOLEANS = {
     **dict.fromkeys(("true", "yes", "y", "t", "on", "1"), True),
     **dict.fromkeys(("false", "no", "n", "f", "off", "0"), False),
 }
-_MAX_DIGITS = 4000
 # Code, not text: a name, a call, a sum or a type.
 _EXPRESSION = re.compile(
     r"[(|*+=<>;]|^\w+(?:[_.]\w+)+$|^(?:nan|-?infinity|nil|none)$", re.IGNORECASE
@@ -65,12 +64,16 @@ def check_text(text: str, path: Path, notes: Notes, nullable: bool) -> str:
         )
         notes.doubt("placeholder", f"This looks like a placeholder. {instead}", path, shown(text))
     elif LOOKALIKE.search(text):
-        meant = restore(text, key_of(path))
+        message = (
+            r"In JSON, \t, \n, \r, \f and \b are control characters. "
+            r"For a backslash, as in a path or LaTeX, write \\."
+        )
+        try:
+            meant = restore(text, key_of(path))
+        except UnclearEscape:
+            notes.reject("lost_backslash", message, path, shown(text))
+            return text
         if meant is None:
-            message = (
-                r"In JSON, \t, \n, \r, \f and \b are control characters. "
-                r"For a backslash, as in a path or LaTeX, write \\."
-            )
             notes.doubt("suspicious_escape", message, path, shown(text))
         elif meant != text:
             notes.fixes.append("backslash")
@@ -111,7 +114,9 @@ def _number(data: Any, shape: Shape, path: Path, notes: Notes) -> Any:
         notes.misfits += 1
         return data
     read = None
-    if text is not None:
+    # Unquoted, "[$1,250]" and "[1,000]" have been split at the comma.
+    split = isinstance(data, Bare) and (_is_item(path) or re.match(r"-?0\d|\d+\s+\d", data.text))
+    if text is not None and not split:
         plain = NUMBER.fullmatch(text) and not (
             kind == "int" and spellings.THREE_DECIMALS.fullmatch(text)
         )
@@ -129,6 +134,10 @@ def _number(data: Any, shape: Shape, path: Path, notes: Notes) -> Any:
     return _exact(Number(read[0]), shape, path, notes)
 
 
+def _is_item(path: Path) -> bool:
+    return bool(path) and isinstance(path[-1], int)
+
+
 def _exact(number: Number, shape: Shape, path: Path, notes: Notes) -> Any:
     """pydantic reads a number with a point or an exponent through a float."""
     text = number.text
@@ -141,9 +150,10 @@ def _exact(number: Number, shape: Shape, path: Path, notes: Notes) -> Any:
             return number
         notes.fixes.append("exact_number")
         return text
-    if len(text.lower().partition("e")[2]) < 6 and not shape.strict:
+    exponent = text.lower().partition("e")[2].lstrip("+-")
+    if len(exponent) < 3 and len(text) < 1000 and not shape.strict:
         value = Decimal(text)
-        if value == value.to_integral_value() and value.adjusted() < _MAX_DIGITS:
+        if value == value.to_integral_value():
             if spellings.THREE_DECIMALS.fullmatch(text):
                 notes.doubt(
                     "ambiguous_number", "The point will be read as a decimal point.", path, text
@@ -152,7 +162,7 @@ def _exact(number: Number, shape: Shape, path: Path, notes: Notes) -> Any:
             return Number(str(int(value)))
     notes.misfits += 1
     notes.reject(
-        "int_from_float", "Input should be an integer, with no fraction", path, shown(number)
+        "int_from_float", "Input should be an integer in plain digits", path, shown(number)
     )
     return number
 

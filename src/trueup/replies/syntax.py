@@ -15,7 +15,7 @@ NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?")
 LITERALS = {"true": True, "false": False, "null": None, "none": None, "undefined": None}
 
 _SPACE = re.compile(r"[ \n\r\t]*+")
-_ODD_SPACE = re.compile(rf"[\s{INVISIBLE}]++")
+_ODD_SPACE = re.compile(rf"[\s{INVISIBLE}]++|\\[nrt]")
 _COMMENT = re.compile(
     r"(?://|#(?![0-9a-fA-F]{3,8}\b))[^\n]*+|/\*.*?(?:\*/|\Z)|<!--.*?(?:-->|\Z)", re.DOTALL
 )
@@ -23,17 +23,21 @@ _WIDE = dict(zip("\uff5b\uff5d\uff3b\uff3d\uff0c\uff1a", "{}[],:", strict=True))
 _ENDS = {"{": "}", "[": "]", "(": ")"}
 _KEY = re.compile(r"[\w$@][\w$.-]*+(?: [\w-]++){0,3}")
 _CALL = re.compile(r"[A-Z]\w{0,80}\((?=\s*+\w++\s*+=)")
-_BARE = r"(?:[^,\uff0c{}\[\]\uff5d\uff3d\"“\n/#<%s]|(?<=[^\s\d])[/#]|#(?=\w)|/(?![/*])|<(?!!--))*"
+_BARE = r"(?:[^,\uff0c{}\[\]\uff5d\uff3d\"“\n/#<;\\%s]|;(?!\s*[\"}])|\\(?!n\s*[\"}\]])|(?<=[^\s\d])[/#]|#(?=\w)|/(?![/*])|<(?!!--))*"
 _BARE_IN = {False: re.compile(_BARE % ""), True: re.compile(_BARE % ")")}
 _LOOSE_NUMBER = re.compile(r"(?:\+|(-|\u2212))?(0|[1-9][0-9]*+(?:_[0-9]{3})*)?(?:\.([0-9]*+))?")
 _CONCATENATION = re.compile(r"\s*+\+\s*+(?=[\"'])")
 _PLAIN_STRING = re.compile(r'"([^"\\\x00-\x1f]*+)"')
 ELISION = re.compile(
-    r"\.\.\.|…|\b(?:\d+ (?:more|other|further|additional)|rest of|remaining|omitted|truncated|etc"
+    r"\.\.\.|…|\b(?:\d+ (?:more|other|further|additional)|rest of|remaining \w+s|omitted|truncated|etc"
     r"|and so (?:on|forth)|brevity|continue[sd]?|(?:add|and|many) more|snip(?:ped)?|todo"
     r"|(?:more|other|additional|further) \w+ (?:here|follow|go|below|as needed))\b"
     r"|^\W*(?:more|others?|additional|repeat|similar(?:ly)?|same for)\b",
     re.IGNORECASE,
+)
+_EXPLAINS_ABSENCE = re.compile(
+    r"\A(?!.*(?:\.\.\.|…|more|rest|remaining|brevity)).*?\b(?:no|none|not)\b",
+    re.IGNORECASE | re.DOTALL,
 )
 
 
@@ -81,7 +85,7 @@ class Parser:
                 self.fixes["invisible"] = None
             elif found := _COMMENT.match(text, self.at):
                 self.fixes["comment"] = None
-                if ELISION.search(found[0]):
+                if ELISION.search(found[0]) and not _EXPLAINS_ABSENCE.search(found[0]):
                     self.at = found.end()
                     raise BadSyntax("elided", "every item, with none left out", found.start())
             else:
@@ -137,7 +141,9 @@ class Parser:
     def _separator(self, closer: str, spaced: bool) -> None:
         start = self.at
         char = self.peek()
-        if char == ",":
+        if char == "," or (char == ";" and closer == "}"):
+            if char == ";":
+                self.fixes["semicolon"] = None
             self.at += 1
             while closer == "}" and self.peek() == ",":  # in an array, ",," may be a gap
                 self.fixes["extra_comma"] = None
@@ -187,6 +193,10 @@ class Parser:
             raise BadSyntax("json_invalid", expected, start) from None
         self.at = end + width
         raw = text[start + width : end]
+        # A model that escapes underscores for Markdown does so in keys and values alike.
+        if "\\_" in raw and (closer == ":" or "markdown_escape" in self.fixes):
+            self.fixes["markdown_escape"] = None
+            raw = re.sub(r"(\\\\)|\\(_)", r"\1\2", raw)
         try:
             string, foreign = decode(raw, quote)
         except UnclearEscape:

@@ -36,6 +36,8 @@ def read_disguised(text: str, shape: Shape, fitter: Fitter) -> Choice | None:
     elif (key := re.match(r'"(\w+)"\s*:', body)) and fold(key[1]) in shape.names:
         # What follows a prefilled "{". If anything else were lost, a key would be missing.
         body, fix = "{" + body, "opening_brace"
+    elif body[:1] == ">" and not re.search(r"\n(?!>)", body):
+        body, fix = prose.unframed(re.sub(r"(?m)^> ?", "", body)), "block_quote"
     elif body[:1] == "(" and "array" in shape.kinds:
         fix = "python_literal"
     elif body[:1] not in ('"', "'", "“"):
@@ -69,9 +71,11 @@ def read_layout(text: str, shape: Shape, fitter: Fitter) -> Choice | None:
     if isinstance(data, dict) and shape.names.isdisjoint(map(fold, keys_in(data))):
         return None
     fitted, notes = fitter.read(data)
-    if notes.dropped or (
-        isinstance(data, list) and re.search(r"(?i)\b(?:not|need|sorry|unable)\b|n.t\b", before)
-    ):
+    if isinstance(data, list):
+        talks = re.search(r"(?i)\b(?:not|need|sorry|unable|please)\b|n.t\b|\?", before)
+    else:
+        talks = re.search(r"\?\s*\Z", body[-80:]) if len(data) == 1 else None
+    if notes.dropped or talks:
         return None  # lines of prose that happen to be laid out like data
     notes.fixes.insert(0, "outline")
     prose.check_context(before, after, False, notes)

@@ -6,6 +6,7 @@ from typing import Any
 
 from trueup.replies.data import Number, is_empty
 from trueup.replies.keys import ERRORS, REMARKS, is_error
+from trueup.replies.prose import REFUSAL
 from trueup.replies.shape import Path, Shape, fold
 from trueup.replies.spellings import words
 
@@ -111,7 +112,7 @@ def _is_packing(name: str, value: Any, key: str, held: Any, shape: Shape) -> boo
     if folded in ("count", "total", "length") and isinstance(held, list):
         return bool(value == Number(str(len(held))))
     return (
-        folded in REMARKS
+        (folded in REMARKS and not (is_empty(held) and REFUSAL.search(str(value))))
         or (folded in ERRORS and not value)
         or (folded == "type" and value == shape.name)
     )
