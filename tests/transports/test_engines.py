@@ -1,9 +1,11 @@
 """What every engine promises about time, size, connections, TLS and proxies."""
 
 import asyncio
+import json
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler
 
 import httpx
 import pytest
@@ -11,7 +13,7 @@ import trustme
 
 from support.local_model import free_port
 from support.provider_formats import Chat
-from support.provider_server import Answer, Drip, ProviderServer, Raw, Stall
+from support.provider_server import Answer, Drip, LoopbackServer, ProviderServer, Raw, Stall
 from support.proxy_server import ProxyServer
 from support.transport_drivers import ENGINES, OWN_ENGINES, failure, request_for
 from trueup.errors import ConfigError
@@ -79,6 +81,30 @@ def test_a_large_request_and_reply_arrive_whole(engine, drive, server):
     server.script = lambda seen: seen.prompt
     text = "é0123456" * 300_000
     assert drive(engine, base_url=server.url).send(text).text == text
+
+
+@own_engines
+@pytest.mark.parametrize(
+    "head",
+    [
+        b"HTTP/1.0 200 OK\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n",
+        b"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nConnection: close\r\n\r\n",
+        b"SSH-2.0-not HTTP at all\r\n\r\n",
+    ],
+)
+def test_a_body_may_end_with_its_connection(engine, head, drive):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.wfile.write(head + json.dumps(Chat.body(Answer("ok"))).encode())
+
+    with LoopbackServer(Handler) as server:
+        driver = drive(engine, base_url=f"http://127.0.0.1:{server.port}")
+        if head.startswith(b"HTTP"):
+            assert [driver.send().text, driver.send().text] == ["ok", "ok"]
+        else:
+            assert failure(driver.send).kind == "connection"
 
 
 @every_engine

@@ -82,11 +82,6 @@ class Service:
         decoder, reader, size = self.wire.decoder(), EventReader(), 0
         try:
             await exchange.start()
-            # llama.cpp hangs up after each stream without saying so, and the next request would
-            # race with that.
-            single_use = exchange.headers.get("server") == "llama.cpp"
-            if single_use:
-                exchange.forbid_reuse()
             data = await self._first(exchange, clock)
             if exchange.status != 200 or data.startswith((b"{", b"[", b"<")):  # no events
                 reply = self._reply(exchange, await self._rest(exchange, data), request)
@@ -103,7 +98,9 @@ class Service:
                     clock.restart()
                     data = await exchange.read()
                 reply = self.wire.streamed_reply(self._name, exchange.headers, decoder, request)
-                if data and not single_use:
+                # llama.cpp hangs up after each stream without saying so, and the next request
+                # would race with that. Left unread, the connection is dropped.
+                if data and exchange.headers.get("server") != "llama.cpp":
                     clock.restart(GRACE_SECONDS)
                     with suppress(ProviderError, *engine.errors):
                         await self._rest(exchange, b"")

@@ -65,9 +65,6 @@ class Exchange:
         """Keep the connection if the body was read to its end, and drop it otherwise."""
         raise NotImplementedError
 
-    def forbid_reuse(self) -> None:
-        """For a library that frees a connection by itself, before the body is read to its end."""
-
     def abort(self) -> None:
         """From another thread, wake the one that is blocked in this exchange, if possible."""
 

@@ -1,4 +1,4 @@
-"""Whom every engine trusts, and which proxy it goes through."""
+"""Whom every engine trusts, which proxy it goes through, and how a request begins."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from functools import lru_cache
 from urllib.parse import SplitResult
 
 from trueup.errors import ConfigError
-from trueup.transports.settings import split_url
+from trueup.transports.engines import Address
+from trueup.transports.settings import basic_auth, split_url
 
 
 def tls_context() -> ssl.SSLContext:
@@ -50,3 +51,19 @@ def proxy_for(url: SplitResult) -> SplitResult | None:
             "uses it as HTTPTransport(http_client=...)."
         )
     return split_url(proxy, variable)
+
+
+def proxy_headers(proxy: SplitResult) -> dict[str, str]:
+    return {} if proxy.username is None else {"proxy-authorization": basic_auth(proxy)}
+
+
+def request_head(address: Address, proxy: SplitResult | None) -> bytes:
+    """Up to the value of Content-Length. Its parts were checked when the address was made."""
+    url, headers = address.url, {"host": address.url.netloc, **address.headers}
+    target = url._replace(scheme="", netloc="")
+    if proxy and url.scheme == "http":
+        target = url
+        headers |= proxy_headers(proxy)
+    lines = [f"{address.method} {target.geturl()} HTTP/1.1"]
+    lines += [f"{name}: {value}" for name, value in headers.items()]
+    return "\r\n".join([*lines, "content-length: "]).encode()

@@ -1,22 +1,23 @@
-"""The default engine of async calls. All transports on an event loop share one session."""
+"""The default engine of async calls. All transports on an event loop share one connector.
+
+It uses aiohttp's connector (pool, DNS, TLS, tunnels) and response parser, but not its session,
+which spends a third of a call on building the same request head again and on a writer task.
+"""
 
 from __future__ import annotations
 
 import asyncio
-import atexit
 from collections.abc import AsyncGenerator
-from io import BytesIO
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
-from multidict import CIMultiDict
+from aiohttp.connector import Connection
 from yarl import URL
 
 from trueup.transports.engines import CONNECT_SECONDS, Address, Clock, Exchange
-from trueup.transports.engines.network import proxy_for, tls_context
+from trueup.transports.engines.network import proxy_for, request_head, tls_context
 
-# A forked child runs a loop of its own, so it leaves its parent's entries untouched.
-_sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, object]] = {}
+_CONNECT_TIMEOUT = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS)
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -24,97 +25,100 @@ class _Connector(aiohttp.TCPConnector):
         """A loop that was never shut down is no fault of the user's to be warned of."""
 
 
-async def _keep(
-    loop: asyncio.AbstractEventLoop, session: aiohttp.ClientSession
-) -> AsyncGenerator[None, None]:
+# A forked child runs a loop of its own, so it leaves its parent's entries untouched.
+_connectors: dict[asyncio.AbstractEventLoop, tuple[_Connector, object]] = {}
+
+
+async def _keep(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
     """``asyncio.run`` closes open generators last, which is the only notice a loop gives."""
     try:
         yield
     finally:
-        if _sessions.pop(loop, None):
-            await session.close()
+        if entry := _connectors.pop(loop, None):
+            await entry[0].close()
 
 
-async def _session() -> aiohttp.ClientSession:
-    loop = asyncio.get_running_loop()
-    if entry := _sessions.get(loop):
-        return entry[0]
-    _abandon(closed_only=True)
-    session = aiohttp.ClientSession(
-        connector=_Connector(limit=0),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
-        auto_decompress=False,
-    )
-    keeper = _keep(loop, session)
-    _sessions[loop] = session, keeper
+async def _new_connector(loop: asyncio.AbstractEventLoop) -> _Connector:
+    for other in _connectors.copy():
+        if other.is_closed():  # without having been shut down
+            _connectors.pop(other, None)
+    connector, keeper = _Connector(limit=0), _keep(loop)
+    _connectors[loop] = connector, keeper
     await anext(keeper)
-    return session
+    return connector
 
 
-@atexit.register
-def _abandon(closed_only: bool = False) -> None:
-    """Let go of the sessions whose loops ended without being shut down."""
-    for loop, (session, _) in _sessions.copy().items():
-        if loop.is_closed() or not closed_only:
-            session.detach()
-        if loop.is_closed():
-            _sessions.pop(loop, None)
+class _Prepared(NamedTuple):
+    loop: asyncio.AbstractEventLoop
+    target: aiohttp.ClientRequest  # tells the connector where to connect; it is never sent
+    head: bytes
 
 
-def _prepare(address: Address) -> dict[str, Any]:
+def _prepare(address: Address, loop: asyncio.AbstractEventLoop) -> _Prepared:
     proxy = proxy_for(address.url)
-    return {
-        "method": address.method,
-        "url": URL(address.url.geturl(), encoded=True),
-        "headers": CIMultiDict(address.headers),
-        "allow_redirects": False,
-        "proxy": URL(proxy.geturl()) if proxy else None,
-        "ssl": tls_context() if address.url.scheme == "https" else True,
-    }
+    target = aiohttp.ClientRequest(
+        address.method,
+        URL(address.url.geturl(), encoded=True),
+        loop=loop,
+        proxy=URL(proxy.geturl()) if proxy else None,
+        ssl=tls_context() if address.url.scheme == "https" else True,
+    )
+    return _Prepared(loop, target, request_head(address, proxy))
 
 
 class _Exchange(Exchange):
-    _response: aiohttp.ClientResponse | None = None
+    _connection: Connection | None = None
+    _reusable = False
 
     def __init__(self, address: Address, body: bytes, clock: Clock) -> None:
-        options = address.prepared.get(_Exchange)
-        if options is None:
-            options = address.prepared[_Exchange] = _prepare(address)
-        self._options, self._body, self._clock = options, body, clock
+        self._address, self._body, self._clock = address, body, clock
 
     async def start(self) -> None:
-        session = await _session()
-        # Past a megabyte, aiohttp warns of a body in one piece.
-        body = self._body if len(self._body) < 1 << 20 else BytesIO(self._body)
+        loop, address, body = asyncio.get_running_loop(), self._address, self._body
+        prepared = address.prepared.get(_Prepared)
+        if prepared is None or prepared.loop is not loop:
+            prepared = address.prepared[_Prepared] = _prepare(address, loop)
+        entry = _connectors.get(loop)
+        connector = entry[0] if entry else await _new_connector(loop)
         async with asyncio.timeout(self._clock.left()):
-            response = self._response = await session.request(data=body, **self._options)
-        self.status, self.headers = response.status, response.headers
-        self._content = response.content
+            self._connection = await connector.connect(prepared.target, [], _CONNECT_TIMEOUT)
+            protocol, transport = self._connection.protocol, self._connection.transport
+            if protocol is None or transport is None:
+                raise ConnectionResetError("the server hung up at once")
+            protocol.set_response_params(read_until_eof=True, auto_decompress=False)
+            transport.write(b"%b%d\r\n\r\n%b" % (prepared.head, len(body), body))
+            while self.status < 200:
+                message, self._content = await protocol.read()
+                self.status, self.headers = message.code, message.headers
 
     async def read(self) -> bytes:
         if self._content.at_eof():
-            return b""
-        if self._content.is_eof():  # all of it has come, so no timer is needed
-            return self._content.read_nowait()
-        async with asyncio.timeout(self._clock.left()):
-            return await self._content.readany()
-
-    def forbid_reuse(self) -> None:
-        if self._response and (connection := self._response.connection) and connection.protocol:
-            connection.protocol.force_close()
+            data = b""
+        elif self._content.is_eof():  # all of it has come, so no timer is needed
+            data = self._content.read_nowait()
+        else:
+            async with asyncio.timeout(self._clock.left()):
+                data = await self._content.readany()
+        self._reusable = not data
+        return data
 
     async def close(self) -> None:
-        # A body that came to its end has already freed its connection.
-        if self._response is not None and not self._response.closed:
-            self._response.close()
+        if self._connection is None:
+            return
+        transport = self._connection.transport
+        if self._reusable and transport and not transport.get_write_buffer_size():
+            self._connection.release()  # which still closes it if the server said to
+            return
+        if transport:
+            transport.abort()  # closing would wait to send what is left of the request
+        self._connection.close()
 
 
 class AiohttpEngine:
-    errors = (OSError, aiohttp.ClientError, aiohttp.http.HttpProcessingError)
+    errors = (OSError, aiohttp.ClientError, aiohttp.EofStream, aiohttp.http.HttpProcessingError)
 
     def exchange(self, address: Address, body: bytes, clock: Clock) -> Exchange:
         return _Exchange(address, body, clock)
 
     def close(self) -> None:
-        """The session belongs to the event loop."""
+        """The connector belongs to the event loop."""

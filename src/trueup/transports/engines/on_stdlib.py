@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 from urllib.parse import SplitResult
 
 from trueup.transports.engines import CONNECT_SECONDS, Address, Clock, Exchange
-from trueup.transports.engines.network import proxy_for, tls_context
+from trueup.transports.engines.network import proxy_for, proxy_headers, request_head, tls_context
 from trueup.transports.engines.pool import FRAMING_BYTES, Line, Pool
-from trueup.transports.settings import basic_auth
 
 _READ_BYTES = 65536
 
@@ -21,25 +20,12 @@ _READ_BYTES = 65536
 class _Prepared(NamedTuple):
     server: tuple[str, str, SplitResult | None]
     proxy: SplitResult | None
-    head: bytes  # up to the value of Content-Length
+    head: bytes
 
 
 def _prepare(address: Address) -> _Prepared:
-    """The head is written once. Its parts were checked when the address was made."""
-    url, headers = address.url, {"host": address.url.netloc, **address.headers}
-    proxy = proxy_for(url)
-    target = url._replace(scheme="", netloc="")
-    if proxy and url.scheme == "http":
-        target = url
-        headers |= _proxy_headers(proxy)
-    lines = [f"{address.method} {target.geturl()} HTTP/1.1"]
-    lines += [f"{name}: {value}" for name, value in headers.items()]
-    head = "\r\n".join([*lines, "content-length: "]).encode()
-    return _Prepared((url.scheme, url.netloc, proxy), proxy, head)
-
-
-def _proxy_headers(proxy: SplitResult) -> dict[str, str]:
-    return {} if proxy.username is None else {"proxy-authorization": basic_auth(proxy)}
+    url, proxy = address.url, proxy_for(address.url)
+    return _Prepared((url.scheme, url.netloc, proxy), proxy, request_head(address, proxy))
 
 
 class _Line(Line):
@@ -51,7 +37,7 @@ class _Line(Line):
         first = (proxy.hostname or "", proxy.port or 80) if proxy else (host, port)
         connection = HTTPConnection(*first, timeout=min(self.clock.left(), CONNECT_SECONDS))
         if proxy and secure:
-            connection.set_tunnel(host, port, _proxy_headers(proxy))
+            connection.set_tunnel(host, port, proxy_headers(proxy))
         try:
             connection.connect()
             self.sock = connection.sock
