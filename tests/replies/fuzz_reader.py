@@ -1,6 +1,6 @@
-"""Coverage-guided fuzzing of the reader: ``python tests/replies/fuzz_reader.py -max_total_time=180``.
+"""Coverage-guided fuzzing of the reader, starting from the labelled replies. Needs atheris.
 
-Needs atheris. Other arguments go to libFuzzer, which starts from the labelled replies.
+python tests/replies/fuzz_reader.py -max_total_time=180
 """
 
 import json
@@ -36,7 +36,7 @@ def check(data):
     try:
         reading = read_reply(text, target)
     except InvalidReply as error:
-        assert str(error).encode()
+        str(error).encode()  # it must be fit to send to the model
         return
     assert target.validate(reading.json) == reading.value
     if not reading.fixes and text.lstrip().startswith(("{", "[")):

@@ -11,13 +11,14 @@ from trueup.errors import InvalidReply
 from trueup.replies import reasoning
 from trueup.replies.data import DECODER, too_deep
 from trueup.replies.limits import MAX_DEPTH, MAX_FALSE_STARTS, TOO_DEEP, TOO_TANGLED
+from trueup.replies.patterns import lazy
 from trueup.replies.shape import Shape, fold
 from trueup.replies.syntax import BadSyntax, Parser
 
-_OPENING = re.compile(r"[{\[\uff5b\uff3b]|\b[A-Z]\w{0,80}\((?=\s{0,80}\w{1,80}=)")
-_BRACKET = re.compile(r'\\.|"(?>(?:[^"\\\n]++|\\.)*)"?|[{}\[\]]')
+_OPENING = lazy(r"[{\[\uff5b\uff3b]|\b[A-Z]\w{0,80}\((?=\s{0,80}\w{1,80}=)")
+_BRACKET = lazy(r'\\.|"(?>(?:[^"\\\n]++|\\.)*)"?|[{}\[\]]')
 _LEAD_IN = r"(?>(?:[\s{\[\uff5b\uff3b\u200b\ufeff]++|(?://|#)[^\n]*+|/\*.{0,400}?(?:\*/|\Z)|\\n)+)"
-_DATA_START = re.compile(
+_DATA_START = lazy(
     rf"(?:{_LEAD_IN}|\w++\()\s*+(?:(\\?[\"'“\u2018]|\Z)|([-\d])|([\w ]{{1,80}})[:=])?", re.DOTALL
 )
 _MAX_STRICT_FAILURES = 8  # each costs as much as the text before it is long

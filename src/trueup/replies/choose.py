@@ -10,18 +10,21 @@ from trueup.errors import InvalidReply
 from trueup.replies import keys, prose, wrappers
 from trueup.replies.candidates import Candidate, Scan
 from trueup.replies.data import Bare, Number, is_empty, keys_in, levels, shown
+from trueup.replies.echoes import is_schema
 from trueup.replies.fit import Fitter
 from trueup.replies.notes import Notes
 from trueup.replies.outline import PAIR
+from trueup.replies.patterns import lazy
 from trueup.replies.shape import Shape, fold
 
-_SEPARATOR = re.compile(r"(?>(?:[\s,]++|```\w*+|</?tool_call>|[-*] |\d{1,4}[.)] )*)")
-_DEBRIS_AFTER = re.compile(
-    r"""[\s}\]]*+(?:,\s*+(?:["'{\[\d]|\w++: *+(?:["'\d]|true|false|\Z)|\Z|```)|["'][\w ]{1,80}["']\s*+:)"""
+_SEPARATOR = lazy(r"(?>(?:[\s,]++|```\w*+|</?tool_call>|[-*] |\d{1,4}[.)] )*)")
+_DEBRIS_AFTER = lazy(
+    r"""[\s}\]]*+(?:,\s*+(?:["'{\[\d]|\w++: *+(?:["'\d]|true|false|\Z)|\Z|```)"""
+    r"""|["'][\w ]{1,80}["']\s*+:)"""
     r"""|[^{\[]*?["\d]\s*+[}\]]|[}\]]?"\s*+,|\s*+[+*]\s*+(?:\[|\d++\s*+\Z)"""
 )
-_DEBRIS_BEFORE = re.compile(r"""(?:["'][\w ]{1,80}["']\s*:|["}\]]\s*,)\s*\Z""")
-_TEMPLATE = re.compile(r""":\s*+(?:<[\w ]++>|(?:string|str|number|int|integer|boolean)\b)""")
+_DEBRIS_BEFORE = lazy(r"""(?:["'][\w ]{1,80}["']\s*:|["}\]]\s*,)\s*\Z""")
+_TEMPLATE = lazy(r""":\s*+(?:<[\w ]++>|(?:string|str|number|int|integer|boolean)\b)""")
 _NOT_ANSWERS = ("example_echo", "schema_echo", "placeholder")
 _MAX_RIVALS = 50
 
@@ -45,12 +48,8 @@ def choose(scan: Scan, shape: Shape, fitter: Fitter) -> Choice | None:
     if not found or any(_is_fragment(each, shape) for each in found[:_MAX_RIVALS]):
         return None
     for each in found:
-        if debris := _DEBRIS_AFTER.match(each.after[:2000]) or _DEBRIS_BEFORE.search(
-            each.before[-100:]
-        ):
-            if each is found[-1] or not _SEPARATOR.fullmatch(each.after):
-                message = "Invalid JSON: some of it is outside the brackets. Send one whole value."
-                raise InvalidReply([Problem("json_invalid", message, (), quote(debris[0][-60:]))])
+        if each is found[-1] or not _SEPARATOR.fullmatch(each.after):
+            _check_debris(each)
     if _are_items(found, shape):
         data, notes = fitter.read([each.data for each in found])
         notes.fixes += ["json_lines", *(fix for each in found for fix in each.fixes)]
@@ -72,6 +71,14 @@ def choose(scan: Scan, shape: Shape, fitter: Fitter) -> Choice | None:
     if "prose" in framing:
         prose.check_context(before, after, _says_nothing(data), notes)
     return Choice(data, notes, source, framing)
+
+
+def _check_debris(candidate: Candidate) -> None:
+    """Bits of JSON next to a value show that it is only a part of what the model wrote."""
+    debris = _DEBRIS_AFTER.match(candidate.after[:2000])
+    if debris := debris or _DEBRIS_BEFORE.search(candidate.before[-100:]):
+        message = "Invalid JSON: some of it is outside the brackets. Send one whole value."
+        raise InvalidReply([Problem("json_invalid", message, (), quote(debris[0][-60:]))])
 
 
 def _framing(before: str, after: str, repeated: bool) -> tuple[str, ...]:
@@ -109,7 +116,7 @@ def _is_relevant(candidate: Candidate, shape: Shape, alone: bool) -> bool:
         )
         return (set_apart or introduced) and takes
     if isinstance(data, dict):
-        if keys.is_error(data) or wrappers.is_schema(data) or kinds & {"any", "mapping"}:
+        if keys.is_error(data) or is_schema(data) or kinds & {"any", "mapping"}:
             return True
         if shape.names and not shape.names.isdisjoint(map(fold, keys_in(data))):
             return True
@@ -170,7 +177,10 @@ def _are_items(found: list[Candidate], shape: Shape) -> bool:
 
 def _only(found: list[Candidate], fitter: Fitter) -> tuple[Candidate, Any, Notes]:
     distinct = list({each.source: each for each in reversed(found)}.values())[::-1]
-    readings = [(each, *fitter.read(each.data)) for each in distinct[:_MAX_RIVALS]]
+    readings = [
+        (each, *fitter.read(each.data, None if each.fixes else each.source))
+        for each in distinct[:_MAX_RIVALS]
+    ]
     answers = [each for each in readings if not _is_echo(*each[1:])] or readings
     whole = [each for each in answers if not each[2].fails]
     if whole:
@@ -194,7 +204,9 @@ def _is_echo(data: Any, notes: Notes) -> bool:
 
 def _is_excerpt(candidate: Candidate, notes: Notes, answer: Any) -> bool:
     """Whether the prose quotes a part of the answer that could not be an answer itself."""
-    if not (notes.misfits and candidate.inline and isinstance(candidate.data, dict)):
+    if not (notes.misfits and isinstance(candidate.data, dict)):
+        return False
+    if candidate.data and not candidate.inline:
         return False
     objects = (each for level in levels(answer) for each in level if isinstance(each, dict))
     members = candidate.data.items()

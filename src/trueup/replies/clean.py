@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from trueup.replies.placeholders import suspect_start
@@ -22,8 +23,6 @@ _MAX_LEVELS = 12
 _MAX_REPEATS = 4  # how often a recursive type is unrolled
 
 _NEVER = "(?!)"
-_SPACE = r"[ \n\r\t]*+"
-_GAP = r"[, \n\r\t]*+"
 _SCALARS = {
     "null": "null",
     "bool": "(?:true|false)",
@@ -41,8 +40,7 @@ _DOUBTFUL_ESCAPE = r"\\(?:[bf/]|[nrt][a-z]|u00[0-7]|u2026|u212[aA])"
 class CleanTest:
     def __init__(self, target: Target[Any]) -> None:
         plan = target.derive(plan_for)
-        self._nodes = 0
-        self._match = re.compile(_SPACE + self._value(plan.shape, ()) + _SPACE).fullmatch
+        self._shape = plan.shape
         # A copy of an example holds its longest string. With no string, "" is in every reply.
         self._markers = [max(_words(example), key=len, default="") for example in plan.examples]
 
@@ -54,7 +52,30 @@ class CleanTest:
         for marker in self._markers:
             if marker in text:
                 return False
-        return self._match(text) is not None
+        # Providers' own structured output has no spaces, and a pattern without them is quicker.
+        colon = text.find('":')
+        if colon > 0 and text[colon + 2 : colon + 3] != " " and self._compact.fullmatch(text):
+            return True
+        return self._spaced.fullmatch(text) is not None
+
+    @cached_property
+    def _compact(self) -> re.Pattern[str]:
+        return _Writer(space="", gap=",?+").pattern(self._shape)
+
+    @cached_property
+    def _spaced(self) -> re.Pattern[str]:
+        return _Writer(space=r"[ \n\r\t]*+", gap=r"[, \n\r\t]*+").pattern(self._shape)
+
+
+class _Writer:
+    """``space`` is what may follow an opening bracket or a colon, and ``gap`` a value."""
+
+    def __init__(self, space: str, gap: str) -> None:
+        self._space, self._gap = space, gap
+        self._nodes = 0
+
+    def pattern(self, shape: Shape) -> re.Pattern[str]:
+        return re.compile(self._space + self._value(shape, ()) + self._space)
 
     def _value(self, shape: Shape, above: tuple[Shape, ...], nullable: bool = False) -> str:
         self._nodes += 1
@@ -78,10 +99,11 @@ class CleanTest:
             case "union" if shape.exclusive or not _has_rivals(shape):
                 return _one_of([self._value(each, above, nullable) for each in shape.branches])
             case "array":
-                fixed = "".join(self._value(each, above) + _GAP for each in shape.prefix)
-                return rf"\[{_SPACE}{fixed}(?>(?:{self._value(shape.inner, above)}{_GAP})*)\]"
+                fixed = "".join(self._value(each, above) + self._gap for each in shape.prefix)
+                item = self._value(shape.inner, above) + self._gap
+                return rf"\[{self._space}{fixed}(?>(?:{item})*)\]"
             case "record":
-                return rf"\{{{_SPACE}{''.join(self._members(shape, above))}\}}"
+                return rf"\{{{self._space}{''.join(self._members(shape, above))}\}}"
         return _NEVER  # no pattern can show that the keys of a free-form object differ
 
     def _members(self, record: Shape, above: tuple[Shape, ...]) -> Iterator[str]:
@@ -95,7 +117,7 @@ class CleanTest:
             if slot.required and slot.shape.kind == "str" and not guarded:
                 # A record whose every string is a blank or its own key has one here.
                 value, guarded = f'"(?!"|{suspect_start(True, key)})[^"]*+"', True
-            member = f"{_literal(key)}:{_SPACE}{value}{_GAP}"
+            member = f"{_literal(key)}:{self._space}{value}{self._gap}"
             yield member if slot.required else f"(?>{member}|)"
 
 

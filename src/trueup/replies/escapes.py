@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import re
 
-_LATEX = re.compile(
+from trueup.replies.patterns import lazy
+
+_LATEX = lazy(
     r"(?:b(?:eta|egin|ar|inom|oxed|f|ig+[lr]?|igc[au]p|oldsymbol|mod|ot|ullet|ackslash)"
     r"|f(?:rac|orall|lat|box|ootnote)"
     r"|n(?:abla|eq|otin|ewline|ewcommand|onumber|oindent|[lg]eq)"
@@ -13,25 +15,25 @@ _LATEX = re.compile(
     r"|t(?:heta|imes|frac|ilde|herefore|ext(?:bf|it|rm|tt|sf|style)|(?:ext|ag)(?=\{)))(?![A-Za-z])"
 )
 # After a tab or a line break these could be words, so they count only inside a formula.
-_SHORT_LATEX = re.compile(
-    r"(?:n(?:u|e|i|eg|ot)|r(?:m|ef)|t(?:o|op|au|anh?|ext|riangle))(?![A-Za-z])"
-)
-_FORMULA = re.compile(
+_SHORT_LATEX = lazy(r"(?:n(?:u|e|i|eg|ot)|r(?:m|ef)|t(?:o|op|au|anh?|ext|riangle))(?![A-Za-z])")
+_FORMULA = lazy(
     r"\$\$[^$]{1,2000}\$\$|\$(?![\s\d]+[a-z]{2})[^$\"]{1,400}\$|\\[(\[].{1,400}?\\[)\]]"
 )
 _DRIVE = r"(?<![\w\\%])[A-Zc-e]:(?=\\(?:[^nt]|[nt][a-z]))"
 _ROOT = rf"(?:{_DRIVE}|%\w{{1,40}}%(?=\\)|(?<![\w.])\.\.?(?=\\[^nt\"]))"
-_PATH = re.compile(rf"{_ROOT}(?:\\{{1,2}}[\w.$~*-]+(?: [\w()]+(?: [\w()]+)?(?=\\[A-Za-mo-z]))?)+")
-_WHOLE_PATH = re.compile(
+_PATH = lazy(rf"{_ROOT}(?:\\{{1,2}}[\w.$~*-]+(?: [\w()]+(?: [\w()]+)?(?=\\[A-Za-mo-z]))?)+")
+_WHOLE_PATH = lazy(
     r"(?:[A-Za-z]:|\\\\\w+|[\w.~%-]+)(?:\\{1,2}[\w.$~()-]++(?>(?: [\w.()-]++)*))+(?:\\\\)?"
 )
-_CODE_LITERAL = re.compile(r"""[(=,] ?[rfb]?(\\?["'/]).{0,200}?\1|\[\^[^\]]{0,40}\]""")
-_FILE_NAME = re.compile(r"[\w.-]\.[A-Za-z]\w{0,4}\Z")
-_PATH_KEY = re.compile(r"path|file_?name|file$|dir$|directory|folder", re.IGNORECASE)
-_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|U000[0-9a-fA-F]{5}|.)", re.DOTALL)
-_INVALID = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])|(\\.)', re.DOTALL)
+_CODE_LITERAL = lazy(r"""[(=,] ?[rfb]?(\\?["'/]).{0,200}?\1|\[\^[^\]]{0,40}\]""")
+_FILE_NAME = lazy(r"[\w.-]\.[A-Za-z]\w{0,4}\Z")
+_PATH_KEY = lazy(r"path|file_?name|file$|dir$|directory|folder", re.IGNORECASE)
+_ESCAPE = lazy(
+    r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|.)", re.DOTALL
+)
+_INVALID = lazy(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])|(\\.)', re.DOTALL)
 _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
-LOOKALIKE = re.compile(r"[\b\f]|[\n\r\t][a-z]")
+LOOKALIKE = lazy(r"[\b\f]|[\n\r\t][a-z]")
 
 
 class UnclearEscape(Exception):
@@ -48,7 +50,7 @@ def decode(raw: str, quote: str) -> tuple[str, bool]:
     foreign = invalid - {quote, "'"} - (set("xU") if quote == "'" else set())
     if "'" in invalid and quote == '"' and re.search(r"(?<![\\\w])'", raw):
         raise UnclearEscape  # as in print('it\'s'), where the backslash is needed
-    if foreign or (invalid & set("xU") and _WHOLE_PATH.fullmatch(raw)):
+    if foreign or (invalid & set("xU") and _Unescaped(raw, quote).whole_path):
         return _joined(_Unescaped(raw, quote).text()), True
     return _joined(_ESCAPE.sub(_standard, raw)), bool(invalid - {quote})
 

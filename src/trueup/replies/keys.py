@@ -9,6 +9,7 @@ from typing import Any
 from trueup.attempts import quote
 from trueup.replies.data import Bare, Number, Plain, is_empty, keys_in, shown
 from trueup.replies.notes import Notes
+from trueup.replies.patterns import lazy
 from trueup.replies.shape import Path, Shape, fold
 from trueup.replies.spellings import MONTHS, read_choice, words
 
@@ -21,7 +22,7 @@ REMARKS = frozenset(
 _PROSE_FIELDS = REMARKS | {"description", "summary", "details", "remarks", "why", "score"}
 # What any value of a field with such a name holds.
 _TELLTALES = {"phone": r"\d{3}", "email": "@", "url": r"[./]"}
-_WHEN = re.compile(rf"\d|day|morrow|week|month|year|night|noon|{'|'.join(MONTHS)}", re.IGNORECASE)
+_WHEN = lazy(rf"\d|day|morrow|week|month|year|night|noon|{'|'.join(MONTHS)}", re.IGNORECASE)
 _MAX_COMPARED = 200
 
 
@@ -77,7 +78,10 @@ def judge_unknown(
             report = notes.doubt if filled else notes.reject
             report("error_object", f"This reports an error and is no answer. {offer}", where, got)
         elif keeps:
-            continue
+            if slots and not known:
+                notes.doubt(
+                    "unknown_key", f"No key that was asked for is here. {offer}", where, got
+                )
         elif not known and slots:
             notes.reject("unknown_key", f"Unknown key. {offer}", where, got)
         elif not keys_in(value).isdisjoint(absent):

@@ -7,11 +7,12 @@ from typing import Any
 
 from trueup.replies.data import to_object
 from trueup.replies.limits import MAX_DEPTH
+from trueup.replies.patterns import lazy
 from trueup.replies.prose import plain
 from trueup.replies.syntax import ELISION, BadSyntax, parse_all
 
-_BULLET = re.compile(r"(?:[-*•]|\d{1,4}[.)]) +")
-PAIR = re.compile(r"(\*\*|[\"`]|)([^\W\d][\w -]{0,60}?)(?:\1:|:\1)(?: +|\Z)")
+_BULLET = lazy(r"(?:[-*•]|\d{1,4}[.)]) +")
+PAIR = lazy(r"(\*\*|[\"`]|)([^\W\d][\w -]{0,60}?)(?:\1:|:\1)(?: +|\Z)")
 
 
 class _Unreadable(Exception):

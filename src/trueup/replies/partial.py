@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
 from enum import Enum
-from functools import cache
 from json.decoder import scanstring  # type: ignore[attr-defined]
 from typing import Any, Final, NoReturn
 
 from trueup.replies.limits import MAX_CHARS, MAX_DEPTH
+from trueup.replies.patterns import lazy
 from trueup.replies.plan import plan_for
 from trueup.replies.preamble import Preamble
 from trueup.schema import Target
@@ -39,20 +38,14 @@ def _no_constant(name: str) -> NoReturn:
 _scan = json.JSONDecoder(parse_constant=_no_constant, strict=False).scan_once  # type: ignore[attr-defined]
 
 
-@cache
-def _patterns() -> tuple[Callable[[str, int], Any], ...]:
-    digit = "[0-9a-fA-F]"
-    pair = rf"u[dD][89abAB]{digit}{{2}}\\u[dD][c-fC-F]{digit}{{2}}"
-    escape = rf'\\(?:["\\/bfnrt]|u(?![dD][89a-fA-F]){digit}{{4}}|{pair})'
-    return tuple(
-        re.compile(pattern, re.DOTALL).match
-        for pattern in (
-            r"[\s,]*+",
-            r'"([^"\\]*+(?:\\.[^"\\]*+)*)"\s*+:\s*+',
-            r"[\w.+-]*+",
-            rf'[^"\\]*+(?:{escape}[^"\\]*+)*',  # as much of a string as can be decoded
-        )
-    )
+_HEX = "[0-9a-fA-F]"
+_PAIR = rf"u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
+_ESCAPE = rf'\\(?:["\\/bfnrt]|u(?![dD][89a-fA-F]){_HEX}{{4}}|{_PAIR})'
+# Typed loosely because, but for the member, they always match.
+_GAP: Any = lazy(r"[\s,]*+")
+_MEMBER = lazy(r'"([^"\\]*+(?:\\.[^"\\]*+)*)"\s*+:\s*+', re.DOTALL)
+_WORD: Any = lazy(r"[\w.+-]*+")
+_DECODABLE: Any = lazy(rf'[^"\\]*+(?:{_ESCAPE}[^"\\]*+)*')
 
 
 class PartialReader:
@@ -133,7 +126,6 @@ class PartialReader:
         return text[at:]
 
     def _advance(self, text: str) -> int:
-        gap, member, word, _ = _patterns()
         opened, size, at = self._open, len(text), 0
         scans = 4  # failures allowed, since each costs as much as the text is long
         if self._string is not None:
@@ -141,7 +133,7 @@ class PartialReader:
         while self._string is None and not self._top and at < size:
             char = text[at]
             if char in ", \n\r\t":
-                at = gap(text, at).end()
+                at = _GAP.match(text, at).end()
                 continue
             if char in "}]":
                 if self._key is not None or (char == "}") != (type(opened[-1]) is dict):
@@ -150,7 +142,7 @@ class PartialReader:
                 self._add(opened.pop())
                 at += 1
             elif self._key is None and type(opened[-1]) is dict:
-                found = member(text, at)
+                found = _MEMBER.match(text, at)
                 if found is None:
                     if char != '"':
                         raise _Lost(at)
@@ -181,7 +173,7 @@ class PartialReader:
                 self._key, self._changed = None, True
                 at += 1
             else:
-                end = word(text, at).end()
+                end = _WORD.match(text, at).end()
                 if end == size:
                     break
                 self._add(_scalar(text[at:end], at))
@@ -191,7 +183,7 @@ class PartialReader:
 
     def _more_string(self, text: str, at: int) -> int:
         assert self._string is not None
-        end: int = _patterns()[3](text, at).end()
+        end: int = _DECODABLE.match(text, at).end()
         if end > at:
             self._string.append(_decoded(text[at:end], at))
             self._string_size += end - at

@@ -49,12 +49,12 @@ def is_placeholder(text: str, key: str, nullable: bool) -> bool:
 
 
 def suspect_start(nullable: bool, *others: str) -> str:
-    """A pattern for the start of every JSON string that is a placeholder or one of ``others``."""
+    """A pattern for the start of any JSON string that is a placeholder or one of ``others``."""
     whole = (*TYPE_WORDS, *GAP_WORDS, *(NULL_WORDS if nullable else ()), *others)
     words = [f'{word.lower()}"' for word in whole]
     # A branch that starts with a plain set is skipped at once; a case-blind one is not.
     branches = [
-        f"[{re.escape(first + first.upper())}](?i:{'|'.join(re.escape(word[1:]) for word in group)})"
+        f"[{re.escape(first + first.upper())}](?i:{'|'.join(re.escape(w[1:]) for w in group)})"
         for first, group in groupby(sorted([*words, *_PROMPTS]), key=lambda word: word[0])
     ]
     return "|".join([f"[{re.escape(_OPENERS)}]", *branches])

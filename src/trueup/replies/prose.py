@@ -8,55 +8,64 @@ from typing import Any
 from trueup.attempts import quote
 from trueup.replies.data import Number, Plain
 from trueup.replies.notes import Notes
+from trueup.replies.patterns import lazy
 from trueup.replies.syntax import INVISIBLE, LITERALS, NUMBER
 
-_TOKENS = re.compile(
+_TOKENS = lazy(
     r"<\|(?:im_start\||start\|)>assistant|<\|start_header_id\|>assistant|<start_of_turn>model"
     r"|<[|\uff5c][\w▁ /]{1,40}[|\uff5c]>|<(?:end_of_turn|eos|bos|pad)>|\[/?INST\]|\[TOOL_CALLS\]"
     r"|\A<s>|</s>\Z"
 )
-_FRAME = re.compile(
-    r"```(?:[\w-]*+[ \t]*+\r?\n|json)?(.*?)(?:```)?|<(answer|output|result|response|final_answer|json)>(.*)</\2>",
+_FRAME = lazy(
+    r"```(?:[\w-]*+[ \t]*+\r?\n|json)?(.*?)(?:```)?|<(answer|output|result|response"
+    r"|final_answer|json)>(.*)</\2>",
     re.DOTALL | re.IGNORECASE,
 )
 _CANNOT = (
     r"\b(?:can ?not|can[\u2019']t|could ?n[o\u2019']t|won[\u2019']t|will not|unable to|not able to)"
 )
 _I_CANNOT = rf"(?:\b(?:I|we)(?:[\u2019']m| am| are| was)? |(?:\A|\n|[.,] )){_CANNOT}"
-REFUSAL = re.compile(
+REFUSAL = lazy(
     rf"{_I_CANNOT} (?:help|assist|comply|fulfil|complete|do (?:that|this)|share|disclose|access"
     r"|answer|list|browse|process|open|read|provide (?:th|personal|private|any)|generate|create)"
     r"|\bas an ai\b|\bmust decline\b|\bI (?:do not|don[\u2019']t) have access\b",
     re.IGNORECASE,
 )
 _GIVES_UP = rf"(?i){_I_CANNOT} (?!find|identify|see any)|\bplease (?:paste|provide)"
-_INVENTED = re.compile(
+_INVENTED = lazy(
     r"\b(?:made[- ]up|fictional|fictitious|hypothetical|dummy|placeholder|sample|example|fake)"
-    r" (?:data|values?|entry|record|output|response|only)\b|\b(?:just|only) an? (?:example|template)\b",
+    r" (?:data|values?|entry|record|output|response|only)\b|\b(?:just|only) an? (?:example"
+    r"|template)\b",
     re.IGNORECASE,
 )
-_ASKS = re.compile(
+_ASKS = lazy(
     r"\b(?:please|could you|can you|once you|if you) (?:paste|provide|send|share|give|supply)\b",
     re.IGNORECASE,
 )
-_INTRODUCES_EXAMPLE = re.compile(
-    r"\b(?:for example|for instance|e\.g\.|such as|an? (?:example|template|sample)|would (?:look|be)"
+_INTRODUCES_EXAMPLE = lazy(
+    r"\b(?:for example|for instance|e\.g\.|such as|an? (?:example|template|sample)"
+    r"|would (?:look|be)"
     r"|(?:should|will|might|could) look|something like|looks? like this|i (?:will|would)(?: then)?"
     r" (?:answer|reply|respond|return)|(?:not|never|n[\u2019']t) (?:be|return|use|send))\b"
     r"[^.\n]{0,60}\Z|(?:\A|\n)\W*(?:example|template|draft|input)\W*\Z",
     re.IGNORECASE,
 )
-_RETRACTS = re.compile(
-    r"(?:\A|[.!?\n])[\s*_(`]{0,20}(?:(?:but |oh,? |no,? )?wait|actually|oops|sorry|hmm+|no|edit|update)[,:!.\u2014…]"
-    r"|\b(?:correction|scratch that|on second thought|i meant|my mistake|i made an? (?:mistake|error)"
+_RETRACTS = lazy(
+    r"(?:\A|[.!?\n])[\s*_(`]{0,20}(?:(?:but |oh,? |no,? )?wait|actually|oops|sorry|hmm+|no"
+    r"|edit|update)[,:!.\u2014…]"
+    r"|\b(?:correction|scratch that|on second thought|i meant|my mistake"
+    r"|i made an? (?:mistake|error)"
     r"|(?:ignore|disregard) (?:that|this|the above)|should (?:have been|read|actually|really)"
     r"|should be [^.\n]{1,40}(?:, not|instead|rather than)|(?:change|replace) the \w+ (?:to|with)"
-    r"|(?:that|this|above)(?: is| was|[\u2019']s) (?:wrong|incorrect|not right)|i (?:forgot|missed))\b",
+    r"|(?:that|this|above)(?: is| was|[\u2019']s) (?:wrong|incorrect|not right)|i (?:forgot"
+    r"|missed))\b",
     re.IGNORECASE,
 )
-_CONTINUES = re.compile(
-    r"\A[\s`,]*+(?:\.\.\.|…)|\b(?:and so on|for brevity|truncated|to be continued|\d+ (?:more|others)"
-    r"|(?:remaining|rest)\b[^.\n]{0,40}\b(?:omitted|follow|next|similar)|(?:me to|shall i|i can) continue"
+_CONTINUES = lazy(
+    r"\A[\s`,]*+(?:\.\.\.|…)|\b(?:and so on|for brevity|truncated|to be continued"
+    r"|\d+ (?:more|others)"
+    r"|(?:remaining|rest)\b[^.\n]{0,40}\b(?:omitted|follow|next|similar)|(?:me to|shall i"
+    r"|i can) continue"
     r"|(?:only|are|showing) the first \w+|first \d+ of|partial list)\b",
     re.IGNORECASE,
 )
@@ -65,8 +74,8 @@ _LABEL = (
     r"(?:answer|result|label|output|classification|category|verdict|response|total|count|value)"
     r"(?:[*_]*:| is:?| =)"
 )
-_LABELLED = re.compile(rf"[#*_ ]*{_LABEL}(.*)", re.IGNORECASE)
-_BOXED = re.compile(r"[$\\\[( ]*\\boxed\{(?:\\text\{)?([^{}]*)\}\}?[$\\\]) ]*")
+_LABELLED = lazy(rf"[#*_ ]*{_LABEL}(.*)", re.IGNORECASE)
+_BOXED = lazy(r"[$\\\[( ]*\\boxed\{(?:\\text\{)?([^{}]*)\}\}?[$\\\]) ]*")
 _MAX_LINE = 200
 
 
@@ -100,8 +109,9 @@ def check_context(before: str, after: str, empty: bool, notes: Notes) -> None:
         or re.search(r"(?i)\b(?:first \d+ of|only the first|partial list)\b", before)
     )
     if found:
-        message = "The text around the value suggests that it is not your full, final answer. Send that alone."
-        notes.doubt("disowned", message, (), _around(found))
+        # No repeat settles this: the model confirms the value by sending it without the prose.
+        message = "The text suggests that this is not your whole, final answer. Send that alone."
+        notes.reject("disowned", message, (), _around(found))
 
 
 def _in_passing(lead: str, before: str, after: str) -> re.Match[str] | None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from trueup.replies.patterns import lazy
+
 CLOSERS = {
     '"': '"',
     "'": "'",
@@ -13,14 +15,17 @@ CLOSERS = {
     "„": "“”",
     "\u2018": "\u2019",
 }
-_STOPS = {opener: re.compile(rf"\\.|[{closers}]", re.DOTALL) for opener, closers in CLOSERS.items()}
+_STOPS = {opener: lazy(rf"\\.|[{closers}]", re.DOTALL) for opener, closers in CLOSERS.items()}
 
 _QUOTE = "[\"'“”\u2018\u2019`]"
 _SPACE = r"[\s\u200b-\u200f\u2060\ufeff]*+"
 _BREAK = rf"{_SPACE}(?:\\n{_SPACE})?"  # a model may escape the line breaks between members too
 _COMMA = r"[,\uff0c]"
 _COMMENT = r"(?://|/\*|<!--|#(?!\w))"
-_KEY_TEXT = r"""(?:"[^"\\]*+(?:\\.[^"\\]*+)*"|'[^'\\]*+(?:\\.[^'\\]*+)*'|[“”„\u2018`][^\n:]{0,200}?["“”\u2019`])"""
+_KEY_TEXT = (
+    r"""(?:"[^"\\]*+(?:\\.[^"\\]*+)*"|'[^'\\]*+(?:\\.[^'\\]*+)*'"""
+    r"""|[“”„\u2018`][^\n:]{0,200}?["“”\u2019`])"""
+)
 _QUOTED_KEY = rf"{_KEY_TEXT}{_SPACE}(?:[:\uff1a]|=>?\s|{_COMMENT})"
 _BARE_KEY = r"[\w$@][\w$.-]{0,80}+(?: [\w-]{1,40}+){0,3}[ \t]*+[:\uff1a=]"
 _ANYWHERE = rf"\Z|{_COMMENT}|\+{_SPACE}[\"']"
@@ -28,7 +33,7 @@ _LONE_SCALAR = r"(?:-?\d[\d.eE+-]*+|true|false|null)[,\]\n]"
 _END = rf"\Z|{_COMMENT}|\.\.\.|…"
 # What may follow a string, by the bracket that is open around it.
 _FOLLOWERS = {
-    closer: re.compile(pattern)
+    closer: lazy(pattern)
     for closer, pattern in {
         "": rf"{_SPACE}(?:{_ANYWHERE})",
         ":": rf"{_SPACE}(?:[:\uff1a=]|\Z)",
@@ -41,9 +46,9 @@ _FOLLOWERS = {
         ")": rf"{_SPACE}(?:{_ANYWHERE}|\)|{_COMMA})",
     }.items()
 }
-_KEY_END = re.compile(r"\s*+:\s*+(?:[\"'\[{\d-]|true|false|null)")
-_BEFORE_OPENING = re.compile(r"(?:[\s(\[{=:,>*/\u2014\u2013-]|\\[nt]|(?<!\w)[frb])\Z")
-_AFTER_INCHES = re.compile(r" ?[\w(x]|[).-]")
+_KEY_END = lazy(r"\s*+:\s*+(?:[\"'\[{\d-]|true|false|null)")
+_BEFORE_OPENING = lazy(r"(?:[\s(\[{=:,>*/\u2014\u2013-]|\\[nt]|(?<!\w)[frb])\Z")
+_AFTER_INCHES = lazy(r" ?[\w(x]|[).-]")
 
 
 class UnclearQuote(Exception):
@@ -95,7 +100,7 @@ def string_end(text: str, start: int, width: int, closer: str) -> tuple[int, boo
     raise UnclearQuote(len(text))
 
 
-_COMMA_THEN_QUOTE = re.compile(rf"\s*+[,;]?\s*+{_QUOTE}(?=\w)|[ \t\r]*+\n")
+_COMMA_THEN_QUOTE = lazy(rf"\s*+[,;]?\s*+{_QUOTE}(?=\w)|[ \t\r]*+\n")
 
 
 def _is_mark(text: str, at: int, quote: str) -> bool:

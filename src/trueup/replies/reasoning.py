@@ -6,7 +6,10 @@ import re
 from functools import cache
 
 _HEADER = r"(?:<\|start\|>assistant)?<\|channel\|>"
-_FINAL = rf"(?:<\|end\|>\s?)?{_HEADER}(?:final|commentary to=)[^<]{{0,80}}(?:<\|constrain\|>\w{{1,9}})?<\|message\|>"
+_FINAL = (
+    rf"(?:<\|end\|>\s?)?{_HEADER}(?:final"
+    rf"|commentary to=)[^<]{{0,80}}(?:<\|constrain\|>\w{{1,9}})?<\|message\|>"
+)
 
 
 def _element(name: str) -> tuple[str, str]:

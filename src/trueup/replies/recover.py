@@ -11,14 +11,16 @@ from trueup.errors import InvalidReply
 from trueup.replies import prose, unbracketed
 from trueup.replies.candidates import Scan
 from trueup.replies.choose import Choice, choose
+from trueup.replies.clean import CleanTest
 from trueup.replies.complaints import rejection, tidy
 from trueup.replies.data import DECODER, dump, levels, too_deep
 from trueup.replies.fit import Fitter
 from trueup.replies.limits import MAX_DEPTH, TOO_DEEP
 from trueup.replies.notes import Notes
-from trueup.replies.plan import Plan, plan_for
+from trueup.replies.outline import PAIR
+from trueup.replies.plan import plan_for
 from trueup.replies.reasoning import answer_text
-from trueup.replies.shape import Shape
+from trueup.replies.shape import Shape, fold
 from trueup.replies.spellings import CODES, CURRENCIES
 from trueup.schema import Target
 
@@ -34,10 +36,9 @@ def recover(
     text: str, target: Target[T], earlier: Sequence[Problem], capped: bool
 ) -> tuple[T, str, tuple[str, ...]]:
     """The value, its JSON and the fixes. With ``capped``, the token cap ended the reply."""
-    plan = target.derive(plan_for)
     try:
         text.encode()
-        data, notes, source, framing = _find(text, plan, capped)
+        data, notes, source, framing = _find(text, target, capped)
         json = source if source is not None and not notes.fixes else dump(data)
         json.encode()
     except RecursionError:
@@ -76,8 +77,9 @@ def _encodable(problems: list[Problem]) -> list[Problem]:
     ]
 
 
-def _find(text: str, plan: Plan, capped: bool) -> Choice:
-    shape, fitter = plan.shape, Fitter(plan, len(text))
+def _find(text: str, target: Target[Any], capped: bool) -> Choice:
+    plan = target.derive(plan_for)
+    shape, fitter = plan.shape, Fitter(plan, target.derive(CleanTest), len(text))
     try:
         data = DECODER.decode(text)
     except ValueError:
@@ -123,17 +125,22 @@ def _find_value(scan: Scan, shape: Shape, fitter: Fitter) -> Choice | None:
     other = unbracketed.read_disguised(answer, shape, fitter)
     if other is not None and (not other.notes.fails or "opening_brace" in other.notes.fixes):
         return other
-    if other is None and shape.kinds & {"array", "record"} and answer.lstrip()[:1] not in "{[":
-        other = unbracketed.read_layout(answer, shape, fitter)
-        # "Steps: {...}" is JSON with a label, even for a type with a field of that name.
-        labels_json = (
-            other
-            and len(other.data) == 1
-            and any(isinstance(each.data, dict) for each in scan.found)
-        )
-        if other and not other.notes.fails and not labels_json:
-            return other
-    return choose(scan, shape, fitter) or other or _find_scalar(scan, shape, fitter)
+    # In YAML, brackets hold only one field's value, so the lines around them come first.
+    labels = (
+        PAIR.match(line.lstrip(" -"))
+        for each in scan.found[:50]
+        for line in each.before.split("\n")
+    )
+    if any(label and fold(label[2]) in shape.names for label in labels):
+        layout = unbracketed.read_layout(answer, shape, fitter)
+        if layout and not layout.notes.fails and "wrapper" not in layout.notes.fixes:
+            return layout
+    return (
+        choose(scan, shape, fitter)
+        or other
+        or unbracketed.read_layout(answer, shape, fitter)
+        or _find_scalar(scan, shape, fitter)
+    )
 
 
 def _find_scalar(scan: Scan, shape: Shape, fitter: Fitter) -> Choice | None:

@@ -11,6 +11,7 @@ from trueup.replies import spellings
 from trueup.replies.data import Bare, Number, Plain, dump, from_python, shown
 from trueup.replies.escapes import LOOKALIKE, UnclearEscape, restore
 from trueup.replies.notes import Notes
+from trueup.replies.patterns import lazy
 from trueup.replies.placeholders import is_placeholder
 from trueup.replies.shape import Path, Shape
 from trueup.replies.syntax import NUMBER
@@ -20,9 +21,7 @@ _BOOLEANS = {
     **dict.fromkeys(("false", "no", "n", "f", "off", "0"), False),
 }
 # Code, not text: a name, a call, a sum or a type.
-_EXPRESSION = re.compile(
-    r"[(|*+=<>;]|^\w+(?:[_.]\w+)+$|^(?:nan|-?infinity|nil|none)$", re.IGNORECASE
-)
+_EXPRESSION = lazy(r"[(|*+=<>;]|^\w+(?:[_.]\w+)+$|^(?:nan|-?infinity|nil|none)$", re.IGNORECASE)
 
 
 def key_of(path: Path) -> str:

@@ -6,6 +6,7 @@ import re
 from datetime import date
 from typing import Any
 
+from trueup.replies.patterns import lazy
 from trueup.replies.shape import Shape
 
 CURRENCIES = {
@@ -22,14 +23,14 @@ MONTHS = (
 )
 
 _MONEY = "|".join([*map(re.escape, CURRENCIES), *sorted(CODES)])
-_AMOUNT = re.compile(
+_AMOUNT = lazy(
     rf"(?P<sign>[-+\u2212]?)(?:(?P<before>{_MONEY})\s?)?(?P<late>-?)"
     rf"(?P<digits>[0-9.][0-9.,'_\s]*?)\s?(?:(?P<after>{_MONEY})|(?P<unit>[A-Za-z]{{2,}}))?"
 )
-_PLAIN = re.compile(r"([0-9]*)(?:\.([0-9]+))?")
-_GROUPED = re.compile(r"([1-9][0-9]{0,2}([,.'_\s])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
-_DECIMAL_COMMA = re.compile(r"([0-9]+),([0-9]{1,2})")
-THREE_DECIMALS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
+_PLAIN = lazy(r"([0-9]*)(?:\.([0-9]+))?")
+_GROUPED = lazy(r"([1-9][0-9]{0,2}([,.'_\s])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
+_DECIMAL_COMMA = lazy(r"([0-9]+),([0-9]{1,2})")
+THREE_DECIMALS = lazy(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
 def read_number(text: str, key: str, integer: bool) -> tuple[str, str | None] | None:

@@ -8,34 +8,39 @@ from typing import Any
 from trueup.replies.data import Bare, Number, to_object
 from trueup.replies.escapes import UnclearEscape, decode
 from trueup.replies.limits import MAX_DEPTH
+from trueup.replies.patterns import lazy
 from trueup.replies.quotes import CLOSERS, UnclearQuote, string_end
 
 INVISIBLE = "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060"
-NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?")
+NUMBER = lazy(r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?")
 LITERALS = {"true": True, "false": False, "null": None, "none": None, "undefined": None}
 
-_SPACE = re.compile(r"[ \n\r\t]*+")
-_ODD_SPACE = re.compile(rf"[\s{INVISIBLE}]++|\\[nrt]")
-_COMMENT = re.compile(
+_SPACE = lazy(r"[ \n\r\t]*+")
+_ODD_SPACE = lazy(rf"[\s{INVISIBLE}]++|\\[nrt]")
+_COMMENT = lazy(
     r"(?://|#(?![0-9a-fA-F]{3,8}\b))[^\n]*+|/\*.*?(?:\*/|\Z)|<!--.*?(?:-->|\Z)", re.DOTALL
 )
 _WIDE = dict(zip("\uff5b\uff5d\uff3b\uff3d\uff0c\uff1a", "{}[],:", strict=True))
 _ENDS = {"{": "}", "[": "]", "(": ")"}
-_KEY = re.compile(r"[\w$@][\w$.-]*+(?: [\w-]++){0,3}")
-_CALL = re.compile(r"[A-Z]\w{0,80}\((?=\s*+\w++\s*+=)")
-_BARE = r"(?:[^,\uff0c{}\[\]\uff5d\uff3d\"“\n/#<;\\%s]|;(?!\s*[\"}])|\\(?!n\s*[\"}\]])|(?<=[^\s\d])[/#]|#(?=\w)|/(?![/*])|<(?!!--))*"
-_BARE_IN = {False: re.compile(_BARE % ""), True: re.compile(_BARE % ")")}
-_LOOSE_NUMBER = re.compile(r"(?:\+|(-|\u2212))?(0|[1-9][0-9]*+(?:_[0-9]{3})*)?(?:\.([0-9]*+))?")
-_CONCATENATION = re.compile(r"\s*+\+\s*+(?=[\"'])")
-_PLAIN_STRING = re.compile(r'"([^"\\\x00-\x1f]*+)"')
-ELISION = re.compile(
-    r"\.\.\.|…|\b(?:\d+ (?:more|other|further|additional)|rest of|remaining \w+s|omitted|truncated|etc"
+_KEY = lazy(r"[\w$@][\w$.-]*+(?: [\w-]++){0,3}")
+_CALL = lazy(r"[A-Z]\w{0,80}\((?=\s*+\w++\s*+=)")
+_BARE = (
+    r"(?:[^,\uff0c{}\[\]\uff5d\uff3d\"“\n/#<;\\%s]|;(?!\s*[\"}])|\\(?!n\s*[\"}\]])"
+    r"|(?<=[^\s\d])[/#]|#(?=\w)|/(?![/*])|<(?!!--))*"
+)
+_BARE_IN = {False: lazy(_BARE % ""), True: lazy(_BARE % ")")}
+_LOOSE_NUMBER = lazy(r"(?:\+|(-|\u2212))?(0|[1-9][0-9]*+(?:_[0-9]{3})*)?(?:\.([0-9]*+))?")
+_CONCATENATION = lazy(r"\s*+\+\s*+(?=[\"'])")
+_PLAIN_STRING = lazy(r'"([^"\\\x00-\x1f]*+)"')
+ELISION = lazy(
+    r"\.\.\.|…|\b(?:\d+ (?:more|other|further|additional)|rest of|remaining \w+s|omitted"
+    r"|truncated|etc"
     r"|and so (?:on|forth)|brevity|continue[sd]?|(?:add|and|many) more|snip(?:ped)?|todo"
     r"|(?:more|other|additional|further) \w+ (?:here|follow|go|below|as needed))\b"
     r"|^\W*(?:more|others?|additional|repeat|similar(?:ly)?|same for)\b",
     re.IGNORECASE,
 )
-_EXPLAINS_ABSENCE = re.compile(
+_EXPLAINS_ABSENCE = lazy(
     r"\A(?!.*(?:\.\.\.|…|more|rest|remaining|brevity)).*?\b(?:no|none|not)\b",
     re.IGNORECASE | re.DOTALL,
 )

@@ -12,10 +12,11 @@ from trueup.replies.data import DECODER, keys_in, shown
 from trueup.replies.fit import Fitter
 from trueup.replies.notes import Notes
 from trueup.replies.outline import PAIR, read_outline
+from trueup.replies.patterns import lazy
 from trueup.replies.shape import Shape, fold
 from trueup.replies.syntax import BadSyntax, parse_all
 
-_CHATTER = re.compile(
+_CHATTER = lazy(
     r"\A(?:sure|certainly|of course|okay|here(?: is| are|[\u2019']s)|sorry|i[\u2019']m sorry"
     r"|i apologi[sz]e|the answer is|(?:final )?answer:)|: *+[\"“*`]|:\n\n|\blet me know\b",
     re.IGNORECASE,
@@ -59,6 +60,8 @@ def _framing(text: str) -> tuple[str, ...]:
 
 def read_layout(text: str, shape: Shape, fitter: Fitter) -> Choice | None:
     """``key: value`` lines for a record, or bullets for a list."""
+    if not shape.kinds & {"array", "record"}:
+        return None
     before, body, after = _split(text, shape)
     data = read_outline(body)
     if isinstance(data, list) and "array" not in shape.kinds:
@@ -66,7 +69,7 @@ def read_layout(text: str, shape: Shape, fitter: Fitter) -> Choice | None:
             return None
         members = [member for each in data for member in each.items()]
         data = dict(members) if len(dict(members)) == len(members) else None
-    if not data or not shape.kinds & {"array", "record"}:
+    if not data:
         return None
     if isinstance(data, dict) and shape.names.isdisjoint(map(fold, keys_in(data))):
         return None
@@ -120,6 +123,6 @@ def read_text(text: str, fitter: Fitter) -> Choice | None:
     fitted, notes = fitter.read(body)
     notes.fixes.insert(0, "bare_value")
     if prose.REFUSAL.search(body) or _CHATTER.search(body) or "```" in text or body[0] == '"':
-        message = "All of this text will be the value. Send only the answer, as a JSON string."
-        notes.doubt("unquoted_text", message, (), shown(body))
+        message = "It is not clear which part is the answer. Send only that, as a JSON string."
+        notes.reject("unquoted_text", message, (), shown(body))
     return Choice(fitted, notes, None, ())

@@ -1,11 +1,14 @@
-"""Envelopes around the answer, and the schema sent back in its place."""
+"""Envelopes around the answer, and one item where a list belongs."""
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
-from trueup.replies.data import Number, is_empty
+from trueup.replies.data import Number, is_empty, keys_in
+from trueup.replies.echoes import SCHEMA_KEYS
 from trueup.replies.keys import ERRORS, REMARKS, is_error
+from trueup.replies.placeholders import GAP_WORDS, NULL_WORDS
 from trueup.replies.prose import REFUSAL
 from trueup.replies.shape import Path, Shape, fold
 from trueup.replies.spellings import words
@@ -19,10 +22,6 @@ NEUTRAL = frozenset(
 )
 _ARGUMENTS = frozenset({"arguments", "parameters", "params", "args", "input", "actioninput"})
 _TOOL_KEYS = frozenset({"name", "tool", "toolname", "function", "action"})
-_SCHEMA_KEYS = frozenset(
-    {"type", "title", "description", "required", "additionalProperties", "$schema", "$defs"}
-)
-_JSON_TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
 # Words that make a key mean something other than "here is the answer".
 _TURNING = ERRORS | {
     *("not", "no", "non", "exclude", "excluded", "rejected", "invalid", "missing", "wrong"),
@@ -31,32 +30,13 @@ _TURNING = ERRORS | {
 }
 
 
-def is_schema(data: Any) -> bool:
-    """Whether an object is a JSON Schema, and not values laid out like one."""
-    if not isinstance(data, dict):
-        return False
-    fields = data.get("properties")
-    if isinstance(fields, dict) and fields:
-        return all(map(_describes, fields.values()))
-    if "items" in data:
-        return data.get("type") == "array" and _describes(data["items"])
-    return data.get("type") in _JSON_TYPES and data.keys() <= _SCHEMA_KEYS | {"enum", "properties"}
-
-
-def _describes(data: Any) -> bool:
-    if not isinstance(data, dict) or "value" in data:
-        return False
-    kind = data.get("type")
-    return (
-        kind in _JSON_TYPES
-        or isinstance(kind, list)
-        or not data.keys().isdisjoint(("$ref", "anyOf", "oneOf", "enum"))
-    )
-
-
 def wrapper_key(data: dict[str, Any], shape: Shape, path: Path) -> str | None:
     """The key under which ``data`` holds the answer, if the rest of it says nothing."""
+    if shape.kind == "record" and data.keys() <= shape.slots.keys():
+        return None
     if not 0 < len(data) <= 8 or is_error(data):
+        return None
+    if shape.kind == "array" and _is_item(data, shape.inner):
         return None
     for key, value in data.items():
         others = [(name, each) for name, each in data.items() if name != key]
@@ -69,8 +49,13 @@ def wrapper_key(data: dict[str, Any], shape: Shape, path: Path) -> str | None:
 
 def _may_wrap(key: str, value: Any, shape: Shape, path: Path) -> bool:
     folded = fold(key)
+    if shape.kind == "mapping":
+        takes_objects = shape.inner.kinds & {"any", "record", "mapping"}
+        return folded in NEUTRAL and isinstance(value, dict) and not takes_objects
     if shape.kind == "record":
-        if folded in map(fold, shape.slots) or is_empty(value):
+        if folded in map(fold, shape.slots) or (is_empty(value) and key != "value"):
+            return False
+        if shape.extra == "allow" and not shape.required and keys_in(value).isdisjoint(shape.slots):
             return False
         if not isinstance(value, dict | list) and not (
             isinstance(value, str) and value.lstrip()[:1] == "{"
@@ -95,7 +80,7 @@ def _names(text: str, record: Shape) -> bool:
 
 def _is_packing(name: str, value: Any, key: str, held: Any, shape: Shape) -> bool:
     folded = fold(name)
-    if key in ("properties", "items", "value") and name in _SCHEMA_KEYS:
+    if key in ("properties", "items", "value") and name in SCHEMA_KEYS:
         own = shape.kind == "record" and name in shape.slots
         return not own or value in ("object", shape.name)
     if fold(key) in _ARGUMENTS and folded in _TOOL_KEYS and isinstance(value, str):
@@ -116,3 +101,23 @@ def _is_packing(name: str, value: Any, key: str, held: Any, shape: Shape) -> boo
         or (folded in ERRORS and not value)
         or (folded == "type" and value == shape.name)
     )
+
+
+def _is_item(data: dict[str, Any], item: Shape) -> bool:
+    records = (shape for shape in item.options if shape.kind == "record")
+    return any(sum(key in shape.slots for key in data) * 2 > len(data) for shape in records)
+
+
+def is_lone_item(data: Any, item: Shape, path: Path) -> bool:
+    """Whether a value that is not an array is surely one item, and not several or none."""
+    if path and isinstance(path[-1], int):
+        return False  # [1, 2] for a table may be one row or two
+    if isinstance(data, dict):
+        return bool(data) and "record" in item.kinds
+    if isinstance(data, Number):
+        return bool(path) and not item.kinds.isdisjoint(("int", "float", "decimal"))
+    if not isinstance(data, str) or not path or item.kinds.isdisjoint(("str", "choice", "date")):
+        return False
+    if data.lower() in (*NULL_WORDS, *GAP_WORDS, "-", "empty") or data.lower().startswith("no "):
+        return False
+    return bool(data.strip()) and not re.search(r"[,;|/\n\[\]、\uff0c&]| and | or ", data)
