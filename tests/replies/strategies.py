@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import json
+import re
 from datetime import date
 from decimal import Decimal
 from typing import Literal
@@ -94,10 +95,17 @@ def written(data, comma=", ", last="", key=json.dumps, colon=": "):
     return json.dumps(data)
 
 
+def python_literal(data):
+    # With no single-quoted string before it, "'\x08" does not show which language it is in.
+    text = repr(data)
+    unclear = re.match(r"""[^']*?".*\\[xU]""", text)
+    return json.dumps(data) if unclear else text
+
+
 SPELLINGS = {
     "compact": lambda data: json.dumps(data, separators=(",", ":"), ensure_ascii=False),
     "indented": lambda data: json.dumps(data, indent=2),
-    "python": repr,
+    "python": python_literal,
     "trailing commas": lambda data: written(data, last=","),
     # After a trailing space, a missing comma could be Python's way to split a long string.
     "missing commas": lambda data: written(data, comma="\n").replace(' "\n', ' ",'),

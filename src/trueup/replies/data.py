@@ -5,18 +5,20 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from json.encoder import encode_basestring
 from typing import Any
 
 from trueup.attempts import quote
-from trueup.replies.limits import MAX_DEPTH
+from trueup.replies.limits import MAX_DEPTH, no_constant
 
 
 @dataclass(slots=True, eq=False)
 class Number:
-    """A JSON number, as written."""
+    """A JSON number. ``written`` is its spelling in the reply, if that was not JSON's."""
 
     text: str
+    written: str | None = None
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Number):
@@ -61,9 +63,11 @@ def to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-DECODER = json.JSONDecoder(
-    parse_float=Number, parse_int=Number, parse_constant=Bare, object_pairs_hook=to_object
+_decoder = partial(
+    json.JSONDecoder, parse_float=Number, parse_int=Number, object_pairs_hook=to_object
 )
+DECODER = _decoder(parse_constant=no_constant)
+_WITH_CONSTANTS = _decoder(parse_constant=Bare)
 
 
 def dump(data: Any) -> str:
@@ -84,7 +88,7 @@ def dump(data: Any) -> str:
 
 def from_python(value: Any) -> Any:
     """Python values as data. Raises ``TypeError`` or ``ValueError`` for what is not JSON."""
-    return DECODER.decode(json.dumps(value))
+    return _WITH_CONSTANTS.decode(json.dumps(value))
 
 
 def shown(data: Any) -> str:

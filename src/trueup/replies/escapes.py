@@ -40,14 +40,17 @@ class UnclearEscape(Exception):
     """A backslash could be an escape or text."""
 
 
-def decode(raw: str, quote: str) -> tuple[str, bool]:
-    """The text between two quotes, and whether it had escapes that JSON lacks."""
+def decode(raw: str, quote: str, python: bool) -> tuple[str, bool]:
+    """The text between two quotes, and whether it had escapes that JSON lacks.
+
+    With ``python``, the reply is a Python literal, so it may use Python's hex escapes.
+    """
     if "\\" not in raw:
         return raw, False
     invalid = {found[1] for found in _INVALID.findall(raw) if found}
     if "\n" in raw and "n" in _ESCAPE.findall(raw) and not invalid:
         raise UnclearEscape  # with real line breaks around it, \n may be the code's own
-    foreign = invalid - {quote, "'"} - (set("xU") if quote == "'" else set())
+    foreign = invalid - {quote, "'"} - (set("xU") if python else set())
     if "'" in invalid and quote == '"' and re.search(r"(?<![\\\w])'", raw):
         raise UnclearEscape  # as in print('it\'s'), where the backslash is needed
     if foreign or (invalid & set("xU") and _Unescaped(raw, quote).whole_path):

@@ -6,9 +6,9 @@ import json
 import re
 from enum import Enum
 from json.decoder import scanstring  # type: ignore[attr-defined]
-from typing import Any, Final, NoReturn
+from typing import Any, Final
 
-from trueup.replies.limits import MAX_CHARS, MAX_DEPTH
+from trueup.replies.limits import MAX_CHARS, MAX_DEPTH, no_constant
 from trueup.replies.patterns import lazy
 from trueup.replies.plan import plan_for
 from trueup.replies.preamble import Preamble
@@ -31,11 +31,7 @@ _WORTH_SCANNING = 24
 _LITERALS = {"true": True, "false": False, "null": None}
 
 
-def _no_constant(name: str) -> NoReturn:
-    raise ValueError(name)
-
-
-_scan = json.JSONDecoder(parse_constant=_no_constant, strict=False).scan_once  # type: ignore[attr-defined]
+_scan = json.JSONDecoder(parse_constant=no_constant, strict=False).scan_once  # type: ignore[attr-defined]
 
 
 _HEX = "[0-9a-fA-F]"
@@ -43,7 +39,7 @@ _PAIR = rf"u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
 _ESCAPE = rf'\\(?:["\\/bfnrt]|u(?![dD][89a-fA-F]){_HEX}{{4}}|{_PAIR})'
 # Typed loosely because, but for the member, they always match.
 _GAP: Any = lazy(r"[\s,]*+")
-_MEMBER = lazy(r'"([^"\\]*+(?:\\.[^"\\]*+)*)"\s*+:\s*+', re.DOTALL)
+_MEMBER = lazy(r'"([^"\\]*+(?:\\.[^"\\]*+)*)"\s*+:[\s,]*+', re.DOTALL)
 _WORD: Any = lazy(r"[\w.+-]*+")
 _DECODABLE: Any = lazy(rf'[^"\\]*+(?:{_ESCAPE}[^"\\]*+)*')
 
@@ -127,15 +123,19 @@ class PartialReader:
 
     def _advance(self, text: str) -> int:
         opened, size, at = self._open, len(text), 0
-        scans = 4  # failures allowed, since each costs as much as the text is long
+        escapes = "\\" in text
+        # Failures allowed, since each costs as much as the text is long. The scanner would let
+        # half of a surrogate pair through.
+        scans = 0 if escapes and ("\\ud" in text or "\\uD" in text) else 4
         if self._string is not None:
             at = self._more_string(text, 0)
         while self._string is None and not self._top and at < size:
             char = text[at]
-            if char in ", \n\r\t":
+            if char == ",":
+                at += 1
+            elif char.isspace():
                 at = _GAP.match(text, at).end()
-                continue
-            if char in "}]":
+            elif char in "}]":
                 if self._key is not None or (char == "}") != (type(opened[-1]) is dict):
                     raise _Lost(at)
                 self._key = self._keys.pop()
@@ -150,14 +150,15 @@ class PartialReader:
                 self._key = _decoded(found[1], at)
                 at = found.end()
             elif char == '"':
-                self._string, self._changed = [], True
-                at = self._more_string(text, at + 1)
+                self._changed = True
+                if not escapes and (end := text.find('"', at + 1)) > 0:
+                    self._add(text[at + 1 : end])
+                    at = end + 1
+                else:
+                    self._string = []
+                    at = self._more_string(text, at + 1)
             elif char in "{[":
-                if (
-                    scans
-                    and size - at > _WORTH_SCANNING
-                    and text.find("}" if char == "{" else "]", at) > 0
-                ):
+                if scans and size - at > _WORTH_SCANNING and _may_close(text, at):
                     try:
                         value, at = _scan(text, at)
                     except (ValueError, StopIteration, RecursionError):
@@ -207,6 +208,16 @@ class PartialReader:
 
 class _Lost(Exception):
     """The text is not JSON from this index on."""
+
+
+def _may_close(text: str, at: int) -> bool:
+    """A guess that spares the scanner most failures, which are slow."""
+    opener = text[at]
+    closer = "}" if opener == "{" else "]"
+    last = text.rfind(closer, at)
+    if last < 0:
+        return False
+    return last - at > 400 or text.count(opener, at, last) <= text.count(closer, at, last + 1)
 
 
 def _decoded(raw: str, at: int) -> str:

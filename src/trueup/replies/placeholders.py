@@ -7,7 +7,15 @@ from itertools import groupby
 
 from trueup.replies.shape import fold
 
-TYPE_WORDS = ("string", "str", "placeholder", "lorem ipsum", "xxx")
+TYPE_WORDS = (
+    "string",
+    "str",
+    "string | null",
+    "string or null",
+    "placeholder",
+    "lorem ipsum",
+    "xxx",
+)
 GAP_WORDS = (
     *("n/a", "tbd", "etc", "etc.", "nonetype"),
     *("not provided", "not specified", "not available", "not mentioned", "not found"),
@@ -16,6 +24,10 @@ GAP_WORDS = (
 NULL_WORDS = ("null", "none", "nil", "undefined", "unknown", "nan")
 _OPENERS = ".…<[{?"
 _PROMPTS = ("your", "insert")
+_REFUSALS = (
+    *("i cannot help with", "i can't help with", "i cannot assist", "i can't assist"),
+    *("i'm sorry, but i can", "i'm sorry, i can"),
+)
 
 _ELLIPSIS = r"(?:\.{3,}|…)(?:[ (\w]{0,40}\b(?:more|rest|others?|etc|so on|omitted)\b.{0,60})?|\?\?+"
 _BRACKETED = r"[<\[{]{1,2} ?([A-Za-z][\w ,|/.'-]{0,80}|\.\.\.)[>\]}]{1,2}"
@@ -32,6 +44,8 @@ def is_placeholder(text: str, key: str, nullable: bool) -> bool:
         return False
     lower = text.lower()
     if lower in TYPE_WORDS or lower in GAP_WORDS or (nullable and lower in NULL_WORDS):
+        return True
+    if lower.startswith(_REFUSALS):
         return True
     if lower.startswith(_PROMPTS):
         return re.fullmatch(_PROMPT, lower) is not None
@@ -55,6 +69,8 @@ def suspect_start(nullable: bool, *others: str) -> str:
     # A branch that starts with a plain set is skipped at once; a case-blind one is not.
     branches = [
         f"[{re.escape(first + first.upper())}](?i:{'|'.join(re.escape(w[1:]) for w in group)})"
-        for first, group in groupby(sorted([*words, *_PROMPTS]), key=lambda word: word[0])
+        for first, group in groupby(
+            sorted([*words, *_PROMPTS, *_REFUSALS]), key=lambda word: word[0]
+        )
     ]
     return "|".join([f"[{re.escape(_OPENERS)}]", *branches])

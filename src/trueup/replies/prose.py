@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import NamedTuple
 
 from trueup.attempts import quote
 from trueup.replies.data import Number, Plain
@@ -61,6 +61,10 @@ _RETRACTS = lazy(
     r"|missed))\b",
     re.IGNORECASE,
 )
+# Another option, or code that goes on to change the value.
+_HEDGES = lazy(
+    r"\A[\s.,`]*+(?:otherwise|alternatively|or)\b|\A;?\n\w++(?:\.\w++)? ++= ", re.IGNORECASE
+)
 _CONTINUES = lazy(
     r"\A[\s`,]*+(?:\.\.\.|…)|\b(?:and so on|for brevity|truncated|to be continued"
     r"|\d+ (?:more|others)"
@@ -105,6 +109,7 @@ def check_context(before: str, after: str, empty: bool, notes: Notes) -> None:
         or _INTRODUCES_EXAMPLE.search(lead)
         or _in_passing(lead, before, after)
         or _RETRACTS.search(after)
+        or _HEDGES.search(after)
         or _CONTINUES.search(after)
         or re.search(r"(?i)\b(?:first \d+ of|only the first|partial list)\b", before)
     )
@@ -118,7 +123,9 @@ def _in_passing(lead: str, before: str, after: str) -> re.Match[str] | None:
     """A value in the middle of a sentence that does not present it as the answer."""
     if not re.search(r"\w `?\Z", before[-3:]) or re.search(r"\b(?:is|are|as)\W*\Z", lead[-9:]):
         return None
-    return re.match(r"`?,? [a-z]", after)
+    if negated := re.search(r"(?i)\bnot\W*\Z", lead[-9:]):
+        return negated
+    return None if re.match(r"(?i)\W*(?:here|sure)", lead) else re.match(r"`?,? [a-z]", after)
 
 
 def _around(found: re.Match[str]) -> str:
@@ -132,14 +139,22 @@ def plain(text: str) -> Plain:
     return Plain(text, LITERALS.get(text.lower(), None if text == "~" else text))
 
 
-def scalar_lines(text: str) -> list[tuple[Any, str, str, bool]]:
-    """The lines that may be a bare answer: the data, the text before and after, and whether the
-    line is set apart as the answer."""
-    lines = text.splitlines()
+class Line(NamedTuple):
+    """A line that may be a bare answer. ``apart`` says that it is presented as the answer."""
+
+    data: Plain
+    before: str
+    after: str
+    apart: bool
+
+
+def scalar_lines(text: str) -> list[Line]:
+    lines, end = text.split("\n"), -1
     if len(lines) > 2000:
         return []
     found = []
     for index, line in enumerate(lines):
+        start, end = end + 1, end + 1 + len(line)
         # The last sentence may state the answer: "9 + 8 makes 17. The answer is 17."
         sentence = re.split(r"(?<=[.!?]) (?=[A-Z*])", line[-2 * _MAX_LINE :].strip())[-1]
         labelled = _LABELLED.fullmatch(sentence)
@@ -147,8 +162,9 @@ def scalar_lines(text: str) -> list[tuple[Any, str, str, bool]]:
         if word and len(word) < _MAX_LINE:
             gap_below = index + 1 == len(lines) or not lines[index + 1].strip()
             apart = bool(labelled) or (index in (0, len(lines) - 1) and gap_below)
-            before = "\n".join(lines[max(index - 5, 0) : index])
-            found.append((plain(word), before, "\n".join(lines[index + 1 : index + 20]), apart))
+            found.append(
+                Line(plain(word), text[max(start - 500, 0) : start], text[end : end + 5000], apart)
+            )
     return found
 
 

@@ -21,7 +21,7 @@ _QUOTE = "[\"'“”\u2018\u2019`]"
 _SPACE = r"[\s\u200b-\u200f\u2060\ufeff]*+"
 _BREAK = rf"{_SPACE}(?:\\n{_SPACE})?"  # a model may escape the line breaks between members too
 _COMMA = r"[,\uff0c]"
-_COMMENT = r"(?://|/\*|<!--|#(?!\w))"
+_COMMENT = r"(?://(?:(?<=\s//)|(?=\s))|/\*|<!--|#(?![\w\"']))"
 _KEY_TEXT = (
     r"""(?:"[^"\\]*+(?:\\.[^"\\]*+)*"|'[^'\\]*+(?:\\.[^'\\]*+)*'"""
     r"""|[“”„\u2018`][^\n:]{0,200}?["“”\u2019`])"""
@@ -47,7 +47,9 @@ _FOLLOWERS = {
     }.items()
 }
 _KEY_END = lazy(r"\s*+:\s*+(?:[\"'\[{\d-]|true|false|null)")
-_BEFORE_OPENING = lazy(r"(?:[\s(\[{=:,>*/\u2014\u2013-]|\\[nt]|(?<!\w)[frb])\Z")
+_BEFORE_OPENING = lazy(
+    r"(?:[\s(\[{=:,>*/\u2014\u2013\u3001-\u9fff\uff0c\uff1a-]|\\[nt]|(?<!\w)[frb])\Z"
+)
 _AFTER_INCHES = lazy(r" ?[\w(x]|[).-]")
 
 
@@ -93,6 +95,8 @@ def string_end(text: str, start: int, width: int, closer: str) -> tuple[int, boo
         elif at == body or _BEFORE_OPENING.search(text, max(body, at - 2), at):
             if before != "(" and _COMMA_THEN_QUOTE.match(text, at + 1):
                 raise UnclearQuote(at)
+            is_open = True
+        elif '"""' in text[max(body, at - 2) : at + 2]:  # a docstring
             is_open = True
         elif not _is_mark(text, at, quote):
             raise UnclearQuote(at)

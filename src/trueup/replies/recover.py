@@ -89,9 +89,7 @@ def _find(text: str, target: Target[Any], capped: bool) -> Choice:
             raise InvalidReply([_UNFINISHED])
         if text.count("[") + text.count("{") > MAX_DEPTH and too_deep(data):
             raise InvalidReply([TOO_DEEP])
-        fitted, notes = fitter.read(data)
-        # NaN and Infinity parse here, but are not JSON.
-        return Choice(fitted, notes, None if "NaN" in text or "Infinity" in text else text)
+        return Choice(*fitter.read(data), text)
     if not capped and shape.kinds <= {"str", "null"}:
         answer = answer_text(text)
         choice = _find_text(answer, shape, fitter)

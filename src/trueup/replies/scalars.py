@@ -20,8 +20,10 @@ _BOOLEANS = {
     **dict.fromkeys(("true", "yes", "y", "t", "on", "1"), True),
     **dict.fromkeys(("false", "no", "n", "f", "off", "0"), False),
 }
-# Code, not text: a name, a call, a sum or a type.
-_EXPRESSION = lazy(r"[(|*+=<>;]|^\w+(?:[_.]\w+)+$|^(?:nan|-?infinity|nil|none)$", re.IGNORECASE)
+# Not a string without its quotes: a remark, a name, a call, a sum or a type.
+_EXPRESSION = lazy(
+    r"^(?:sorry|no |not )|[(|*+=<>;]|^\w+(?:[_.]\w+)+$|^(?:nan|-?infinity|nil|none)$", re.IGNORECASE
+)
 
 
 def key_of(path: Path) -> str:
@@ -87,7 +89,7 @@ def _string(data: Any, shape: Shape, path: Path, notes: Notes, nullable: bool) -
         data = data.text
     elif isinstance(data, Number) and not shape.strict:
         notes.fixes.append("number_as_text")
-        return data.text
+        return data.written or data.text
     if isinstance(data, str):
         return check_text(data, path, notes, nullable)
     notes.misfits += 1

@@ -41,7 +41,7 @@ ELISION = lazy(
     re.IGNORECASE,
 )
 _EXPLAINS_ABSENCE = lazy(
-    r"\A(?!.*(?:\.\.\.|…|more|rest|remaining|brevity)).*?\b(?:no|none|not)\b",
+    r"\A(?!.*(?:\W\.\.\.|\W…|more|rest|remaining|brevity)).*?\b(?:no|none|not)\b",
     re.IGNORECASE | re.DOTALL,
 )
 
@@ -203,7 +203,7 @@ class Parser:
             self.fixes["markdown_escape"] = None
             raw = re.sub(r"(\\\\)|\\(_)", r"\1\2", raw)
         try:
-            string, foreign = decode(raw, quote)
+            string, foreign = decode(raw, quote, quote == "'" or "quotes" in self.fixes)
         except UnclearEscape:
             expected = "a string with each backslash doubled and each line break written as \\n"
             raise BadSyntax("json_invalid", expected, start) from None
@@ -238,7 +238,8 @@ class Parser:
         if loose and (loose[2] or loose[3]):
             self.fixes["number_format"] = None
             whole = (loose[2] or "0").replace("_", "")
-            return Number(("-" if loose[1] else "") + whole + (f".{loose[3]}" if loose[3] else ""))
+            fraction = f".{loose[3]}" if loose[3] else ""
+            return Number(("-" if loose[1] else "") + whole + fraction, word)
         self.fixes["unquoted_value"] = None
         return Bare(word)
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import html
 import re
-from typing import Any
 
 from trueup.replies import prose
 from trueup.replies.choose import Choice
 from trueup.replies.data import DECODER, keys_in, shown
 from trueup.replies.fit import Fitter
-from trueup.replies.notes import Notes
 from trueup.replies.outline import PAIR, read_outline
 from trueup.replies.patterns import lazy
 from trueup.replies.shape import Shape, fold
@@ -76,6 +74,7 @@ def read_layout(text: str, shape: Shape, fitter: Fitter) -> Choice | None:
     fitted, notes = fitter.read(data)
     if isinstance(data, list):
         talks = re.search(r"(?i)\b(?:not|need|sorry|unable|please)\b|n.t\b|\?", before)
+        talks = talks or re.search(r"\A[^\n]*\Z|\w [-\u2013\u2014] ", body.strip())  # or explains
     else:
         talks = re.search(r"\?\s*\Z", body[-80:]) if len(data) == 1 else None
     if notes.dropped or talks:
@@ -90,28 +89,34 @@ def _split(text: str, shape: Shape) -> tuple[str, str, str]:
     parts = text.split("```")
     if len(parts) == 3 and not any(map(PAIR.match, parts[2].strip().split("\n"))):
         return parts[0], parts[1].partition("\n")[2], parts[2]
-    first, _, rest = prose.unframed(text).partition("\n")
+    body = prose.unframed(text)
+    start, _, last = body.rpartition("\n\n")
+    after = last if re.match(r"(?i)let me know|(?:i )?hope th", last) else ""
+    first, _, rest = (start if after else body).partition("\n")
     label = PAIR.match(first)
     if first.rstrip("* ").endswith(":") and not (label and fold(label[2]) in shape.names):
-        return first, rest, ""
-    return "", f"{first}\n{rest}", ""
+        return first, rest, after
+    return "", f"{first}\n{rest}", after
 
 
 def read_scalar(text: str, fitter: Fitter) -> Choice | None:
     """A number, a boolean or a choice that has a line to itself or is stated as the answer."""
     tagged = re.findall(r"<answer>([^<]{1,200})</answer>", text)
     body = tagged[0] if len(tagged) == 1 else prose.unframed(text)
-    fitting: list[tuple[Any, Notes, bool]] = []
-    for data, before, after, apart in prose.scalar_lines(body):
-        fitted, notes = fitter.read(data)
-        if not notes.fails:
-            prose.check_context(before, after, False, notes)
-            fitting.append((fitted, notes, apart))
-    chosen = next((each for each in fitting if each[2]), None)
-    if chosen is None or any(each[0] != chosen[0] for each in fitting):
+    lines = [(*fitter.read(line.data), line) for line in prose.scalar_lines(body)]
+    fitting = [each for each in lines if not each[1].fails]
+    chosen = next((each for each in fitting if each[2].apart), None)
+    if chosen is None:
         return None
-    chosen[1].fixes.insert(0, "bare_value")
-    return Choice(chosen[0], chosen[1], None, _framing(text))
+    fitted, notes, line = chosen
+    # What comes before may be working. Another value after it may be the real answer.
+    words = dict.fromkeys(re.findall(r"-?\d+(?:[.,]\d+)*|\w{2,}", line.after))
+    rivals = [each[:2] for each in fitting] + [fitter.read(prose.plain(word)) for word in words]
+    if any(other != fitted and not found.fails for other, found in rivals):
+        return None
+    prose.check_context(line.before, line.after, False, notes)
+    notes.fixes.insert(0, "bare_value")
+    return Choice(fitted, notes, None, _framing(text))
 
 
 def read_text(text: str, fitter: Fitter) -> Choice | None:
