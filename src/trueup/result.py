@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Never, TypeAlias, TypeVar
 
 from trueup.usage import NO_USAGE, Usage
 
@@ -14,13 +14,25 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# mypy takes this as true. Pyright does not narrow on `if result.ok`, so it is told instead that
+# the side which is absent has no type.
+MYPY = False
+
+
+class Denial(NamedTuple):
+    """A tool call that an agent was not allowed to make, and what it was told."""
+
+    tool: str
+    input: Mapping[str, Any]
+    reason: str
+
 
 class _Result(Generic[T]):
     """``ok`` tells whether there is a ``value`` or an ``error``.
 
     ``usage`` is what this call spent: for a replay (``cached``) that is nothing, and
     ``usage.saved`` is what the recording cost. ``model`` is who answered, and ``key`` names the
-    recording. ``tool_counts``, ``session`` and ``salvage`` are filled in by agent steps.
+    recording. ``tool_counts``, ``denials``, ``session`` and ``salvage`` come from agent steps.
     """
 
     usage: Usage = NO_USAGE
@@ -28,6 +40,7 @@ class _Result(Generic[T]):
     model: str = ""
     key: str | None = None
     tool_counts: Mapping[str, int] = MappingProxyType({})
+    denials: tuple[Denial, ...] = ()
     session: Any = None
     salvage: T | None = None
     _attempts: tuple[Attempt, ...] | Callable[[], tuple[Attempt, ...]] = ()
@@ -57,7 +70,10 @@ class _Result(Generic[T]):
 
 class Ok(_Result[T]):
     ok: Literal[True] = True
-    error: None = None
+    if MYPY:
+        error: None = None
+    else:
+        error: Never = None
 
     def __init__(
         self,
@@ -73,13 +89,19 @@ class Ok(_Result[T]):
         """The value. On a failed result, this raises the error."""
         return self.value
 
+    def __bool__(self) -> Literal[True]:
+        return True
+
     def __repr__(self) -> str:
         return f"Result(ok=True, value={self.value!r}, cached={self.cached})"
 
 
 class Failed(_Result[T]):
     ok: Literal[False] = False
-    value: None = None
+    if MYPY:
+        value: None = None
+    else:
+        value: Never = None
 
     def __init__(
         self, error: TrueupError, attempts: tuple[Attempt, ...] = (), usage: Usage = NO_USAGE
@@ -91,7 +113,7 @@ class Failed(_Result[T]):
     def unwrap(self) -> T:
         raise self.error
 
-    def __bool__(self) -> bool:
+    def __bool__(self) -> Literal[False]:
         return False
 
     def __repr__(self) -> str:

@@ -16,7 +16,7 @@ from trueup.errors import BudgetExceeded, ConfigError
 from trueup.messages import Request
 from trueup.prices import Price, cost_of
 from trueup.runtime import ForkSafe
-from trueup.usage import Line, Usage
+from trueup.usage import NO_USAGE, Line, Usage
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -112,6 +112,22 @@ class Budget(ForkSafe):
             change, self._change = self._change, None
         if change is not None:
             change.set_result(None)
+
+    def charge(self, usage: Usage, in_place_of: Usage = NO_USAGE) -> bool:
+        """Count what an agent has spent. Returns ``False`` if its dollars are not known."""
+        new, old = (
+            0.0 if self.usd is None else Usage.of(map(self.priced, each.lines)).cost_usd
+            for each in (usage, in_place_of)
+        )
+        with self._lock:
+            self.spent_tokens += usage.total_tokens - in_place_of.total_tokens
+            self.spent_usd += (new or 0.0) - (old or 0.0)
+        return new is not None
+
+    @property
+    def is_used_up(self) -> bool:
+        caps = (self.spent_usd, self.usd), (self.spent_tokens, self.tokens)
+        return any(cap is not None and spent >= cap for spent, cap in caps)
 
     def priced(self, line: Line) -> Line:
         """The line with its cost, if this budget was given the model's price."""
