@@ -5,8 +5,8 @@ An ``extra_check`` or a ``validate`` function may be ``async`` here.
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, TypeVar, Unpack
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from trueup.calls.call import Plan
 from trueup.calls.functions import Check, try_call, typed_plan
@@ -19,8 +19,10 @@ from trueup.calls.stream import AsyncStream
 from trueup.result import Result
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+    from trueup.agents.task import AgentOptions
     from trueup.calls.caller import LLMCaller
-    from trueup.schema import Output
 
 T = TypeVar("T")
 
@@ -33,28 +35,56 @@ async def call(
     return (await plan.call(prompt).finish(SUSPENDING)).unwrap()
 
 
+@overload
 async def call_validated(
     caller: LLMCaller,
     prompt: Prompt,
-    output: Output[T],
+    output: TypeForm[T],
+    model: str = ...,
+    *,
+    extra_check: Check[T] | None = ...,
+    **options: Unpack[CallOptions],
+) -> T: ...
+@overload
+async def call_validated(
+    caller: LLMCaller, prompt: Prompt, output: Mapping[str, Any], model: str = ..., **options: Any
+) -> Any: ...
+async def call_validated(
+    caller: LLMCaller,
+    prompt: Prompt,
+    output: Any,
     model: str = "default",
     *,
-    extra_check: Check[T] | None = None,
-    **options: Unpack[CallOptions],
-) -> T:
+    extra_check: Check[Any] | None = None,
+    **options: Any,
+) -> Any:
     plan = typed_plan(caller, output, model, extra_check, options)
     return (await plan.call(prompt).finish(SUSPENDING)).unwrap()
 
 
+@overload
 async def try_validated(
     caller: LLMCaller,
     prompt: Prompt,
-    output: Output[T],
+    output: TypeForm[T],
+    model: str = ...,
+    *,
+    extra_check: Check[T] | None = ...,
+    **options: Unpack[CallOptions],
+) -> Result[T]: ...
+@overload
+async def try_validated(
+    caller: LLMCaller, prompt: Prompt, output: Mapping[str, Any], model: str = ..., **options: Any
+) -> Result[Any]: ...
+async def try_validated(
+    caller: LLMCaller,
+    prompt: Prompt,
+    output: Any,
     model: str = "default",
     *,
-    extra_check: Check[T] | None = None,
-    **options: Unpack[CallOptions],
-) -> Result[T]:
+    extra_check: Check[Any] | None = None,
+    **options: Any,
+) -> Result[Any]:
     return await try_call(SUSPENDING, caller, prompt, output, model, extra_check, options)
 
 
@@ -69,42 +99,121 @@ async def repair_loop(
     return (await plan.call(messages).finish(SUSPENDING)).unwrap()
 
 
+@overload
 def stream_validated(
     caller: LLMCaller,
     prompt: Prompt,
-    output: Output[T],
+    output: TypeForm[T],
+    model: str = ...,
+    *,
+    extra_check: Check[T] | None = ...,
+    **options: Unpack[CallOptions],
+) -> AsyncStream[T]: ...
+@overload
+def stream_validated(
+    caller: LLMCaller, prompt: Prompt, output: Mapping[str, Any], model: str = ..., **options: Any
+) -> AsyncStream[Any]: ...
+def stream_validated(
+    caller: LLMCaller,
+    prompt: Prompt,
+    output: Any,
     model: str = "default",
     *,
-    extra_check: Check[T] | None = None,
-    **options: Unpack[CallOptions],
-) -> AsyncStream[T]:
+    extra_check: Check[Any] | None = None,
+    **options: Any,
+) -> AsyncStream[Any]:
     """Use with ``async for``, then read ``value``."""
     return AsyncStream(typed_plan(caller, output, model, extra_check, options).call(prompt))
 
 
+@overload
 async def call_many(
     caller: LLMCaller,
     prompts: Iterable[Prompt] | AsyncIterable[Prompt],
-    output: Output[T],
+    output: TypeForm[T],
+    model: str = ...,
+    *,
+    extra_check: Check[T] | None = ...,
+    batch: bool = ...,
+    **options: Unpack[ManyOptions],
+) -> list[Result[T]]: ...
+@overload
+async def call_many(
+    caller: LLMCaller,
+    prompts: Iterable[Prompt] | AsyncIterable[Prompt],
+    output: Mapping[str, Any],
+    model: str = ...,
+    **options: Any,
+) -> list[Result[Any]]: ...
+async def call_many(
+    caller: LLMCaller,
+    prompts: Iterable[Prompt] | AsyncIterable[Prompt],
+    output: Any,
     model: str = "default",
     *,
-    extra_check: Check[T] | None = None,
+    extra_check: Check[Any] | None = None,
     batch: bool = False,
-    **options: Unpack[ManyOptions],
-) -> list[Result[T]]:
+    **options: Any,
+) -> list[Result[Any]]:
     many = Many(SUSPENDING, caller, prompts, output, model, extra_check, options, batch)
     return await many.in_order()
 
 
+@overload
 def iter_many(
     caller: LLMCaller,
     prompts: Iterable[Prompt] | AsyncIterable[Prompt],
-    output: Output[T],
+    output: TypeForm[T],
+    model: str = ...,
+    *,
+    extra_check: Check[T] | None = ...,
+    **options: Unpack[ManyOptions],
+) -> AsyncGenerator[tuple[int, Result[T]], None]: ...
+@overload
+def iter_many(
+    caller: LLMCaller,
+    prompts: Iterable[Prompt] | AsyncIterable[Prompt],
+    output: Mapping[str, Any],
+    model: str = ...,
+    **options: Any,
+) -> AsyncGenerator[tuple[int, Result[Any]], None]: ...
+def iter_many(
+    caller: LLMCaller,
+    prompts: Iterable[Prompt] | AsyncIterable[Prompt],
+    output: Any,
     model: str = "default",
     *,
-    extra_check: Check[T] | None = None,
-    **options: Unpack[ManyOptions],
-) -> AsyncGenerator[tuple[int, Result[T]], None]:
+    extra_check: Check[Any] | None = None,
+    **options: Any,
+) -> AsyncGenerator[tuple[int, Result[Any]], None]:
     """Use with ``async for``."""
     many = Many(SUSPENDING, caller, prompts, output, model, extra_check, options)
     return many.as_finished(stop_if_doomed=True)
+
+
+@overload
+async def agent(
+    prompt: Prompt,
+    *,
+    output: None = None,
+    extra_check: Check[str] | None = None,
+    **options: Unpack[AgentOptions],
+) -> Result[str]: ...
+@overload
+async def agent(
+    prompt: Prompt,
+    *,
+    output: TypeForm[T],
+    extra_check: Check[T] | None = None,
+    **options: Unpack[AgentOptions],
+) -> Result[T]: ...
+@overload
+async def agent(prompt: Prompt, *, output: Mapping[str, Any], **options: Any) -> Result[Any]: ...
+async def agent(
+    prompt: Prompt, *, output: Any = None, extra_check: Any = None, **options: Any
+) -> Any:
+    """Cancelling the task stops the agent. The ``CancelledError`` has the result as ``.result``."""
+    from trueup.agents.step import AgentStep
+    from trueup.agents.task import Task
+
+    return await AgentStep[Any](Task(prompt, output, options), extra_check).finish(SUSPENDING)

@@ -1,0 +1,91 @@
+"""The permission gate: whether one tool call is within a step's allowlist and folders."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from trueup.agents import shell
+from trueup.agents.reads import Reads, matches
+from trueup.agents.tools import EDITING, READING, SEARCHING, Toolset
+from trueup.settings import STATE
+
+# Writing here would run code later, or alter receipts.
+_PROTECTED = frozenset({".git", STATE})
+
+
+class Gate:
+    """``opened`` collects the files that were read. ``readable`` holds further folders to allow."""
+
+    def __init__(self, tools: Toolset, cwd: Path, reads: Reads | None = None) -> None:
+        self.tools = tools
+        self.cwd = cwd
+        self.reads = reads
+        self.readable: list[Path] = []
+        self.opened: set[Path] = set()
+
+    def objection(self, tool: str, input: Mapping[str, Any]) -> str | None:
+        """Why the call may not run, in words for the agent."""
+        tools = self.tools
+        server = "__".join(tool.split("__")[:2])
+        if tool in tools.functions or {tool, server} & tools.mcp_tools:
+            return None
+        if tool not in tools.rules:
+            return f"{tool} is not among the tools of this step."
+        patterns = [pattern for pattern in tools.rules[tool] if pattern is not None]
+        if len(patterns) < len(tools.rules[tool]):
+            patterns = []
+        allowed = ", ".join(f"{tool}({pattern})" for pattern in patterns)
+        try:
+            if tool in READING or tool in EDITING:
+                return self._file_objection(tool, input, patterns, f"Only {allowed} is allowed.")
+            if tool == "Agent" and input.get("isolation"):
+                return "A subagent has to work in this folder."
+            if tool == "WebFetch" and patterns:
+                url = str(input.get("url"))
+                is_listed = "\\" not in url and f"domain:{urlsplit(url).hostname}" in patterns
+                return None if is_listed else f"Only {allowed} is allowed."
+        except (ValueError, OSError) as error:
+            return f"That is not a usable path or address: {error}"
+        if patterns and not shell.is_allowed(str(input.get("command", "")), patterns):
+            return f"Only {allowed} is allowed, with no variable, substitution or redirection."
+        return None
+
+    def _file_objection(
+        self, tool: str, input: Mapping[str, Any], patterns: Sequence[str], unlisted: str
+    ) -> str | None:
+        given = [str(input[f]) for f in ("file_path", "notebook_path", "path") if input.get(f)]
+        if tool == "Glob":  # its pattern can name a folder too
+            glob = str(input.get("pattern", ""))
+            if ".." in glob or any(start in glob for start in ("{/", ",/", "{~", ",~")):
+                return "Give the folder as path, and a pattern that stays inside it."
+            if glob.startswith(("/", "~")):
+                given.append(glob)
+        for path in {place for text in given or ["."] for place in self._places(text)}:
+            inside = path.is_relative_to(self.cwd)
+            if tool in EDITING and not inside:
+                return f"{path} is outside the working folder, {self.cwd}."
+            if tool in EDITING and _PROTECTED & set(
+                os.path.relpath(path, self.cwd).lower().split("/")
+            ):
+                return f"{path} is in a folder that may not be edited."
+            if tool in READING and any(map(path.is_relative_to, self.readable)):
+                continue
+            if not inside and not (self.reads and self.reads.admits(path)):
+                return f"{path} is outside the working folder, {self.cwd}."
+            whole = tool in SEARCHING and not path.is_file()
+            if patterns and not any(matches(self.cwd, glob, path, whole) for glob in patterns):
+                return unlisted
+            if tool == "Read":
+                self.opened.add(path)
+        return None
+
+    def _places(self, text: str) -> set[Path]:
+        """Where a path can lead. CLIs differ in trimming it, and in when they follow links."""
+        if text.startswith("file://"):
+            text = unquote(urlsplit(text).path)
+        paths = {os.path.join(self.cwd, os.path.expanduser(t)) for t in (text, text.strip())}
+        return {Path(os.path.realpath(p)) for path in paths for p in (path, os.path.normpath(path))}

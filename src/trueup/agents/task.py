@@ -1,0 +1,185 @@
+"""The arguments of ``agent``, checked and put in one form."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypedDict
+
+from trueup import credentials
+from trueup.agents.claude import cli_invoker
+from trueup.agents.control import AgentEvent, Cancel
+from trueup.agents.driver import CLIInvoker
+from trueup.agents.project import Project, load_project
+from trueup.agents.protocol import Invoker
+from trueup.agents.reads import Reads
+from trueup.agents.sessions import Session
+from trueup.agents.tools import AgentTool, Toolset, ToolSpec
+from trueup.calls import modes
+from trueup.calls.budget import Budget
+from trueup.calls.caller import LLMCaller
+from trueup.calls.options import checked_seed, count, seconds
+from trueup.calls.prompt import Prompt, to_messages
+from trueup.errors import ConfigError
+from trueup.messages import Message
+from trueup.schema import Target, target_for
+from trueup.store.files import FileStore
+from trueup.store.protocol import Store
+
+if TYPE_CHECKING:
+    from typing import Protocol
+
+    from trueup.agents.protocol import AgentRequest, AgentResponse
+
+    class AsyncInvoker(Protocol):
+        async def invoke(self, request: AgentRequest, /) -> AgentResponse: ...
+
+    AnyInvoker: TypeAlias = "Invoker | AsyncInvoker | LLMCaller | Recorded"
+
+DEFAULT_TIMEOUT = 3600.0
+
+
+class Recorded(NamedTuple):
+    """An invoker whose steps use this store and mode, unless they are given their own."""
+
+    invoker: Any
+    store: Store
+    mode: modes.Mode
+
+
+class AgentOptions(TypedDict, total=False):
+    """See docs/agents.md."""
+
+    invoker: AnyInvoker | None
+    tools: Iterable[ToolSpec] | None
+    system: str | None
+    session: Session | None
+    cwd: str | os.PathLike[str] | None
+    mcp: Mapping[str, Mapping[str, Any]] | None
+    project: bool
+    timeout: float | timedelta | None
+    max_turns: int | None
+    max_repairs: int
+    budget: Budget | float | None
+    cancel: Cancel | None
+    on_event: Callable[[AgentEvent], object] | None
+    cache_dir: str | os.PathLike[str] | None
+    store: Store | None
+    mode: modes.Mode | None
+    seed: int | str | None
+    reads: Iterable[str | os.PathLike[str]] | None
+    once: str | None
+    receipts: Store | None
+
+
+class Task:
+    """Raises ``ConfigError`` before anything is started."""
+
+    def __init__(self, prompt: Prompt, output: Any, options: Mapping[str, Any]) -> None:
+        if unknown := options.keys() - AgentOptions.__annotations__.keys():
+            raise TypeError(
+                f"Unknown option {min(unknown)!r}. The options are output, extra_check, "
+                f"{', '.join(AgentOptions.__annotations__)}. The model belongs to the invoker."
+            )
+        given: dict[str, Any] = {name: each for name, each in options.items() if each is not None}
+        self.message = _one_message(prompt)
+        self.output: Target[Any] | None = None if output is None else target_for(output)
+        self._choose_invoker(given)
+        self.cwd = _folder(given.get("cwd") or getattr(self.invoker, "cwd", None) or ".")
+        native = getattr(self.invoker, "native_tools", {str(t): str(t) for t in AgentTool})
+        self.tools = Toolset(
+            given.get("tools", ()), given.get("mcp", {}), {} if self.caller else native
+        )
+        if self.tools.functions and isinstance(self.invoker, CLIInvoker):
+            raise ConfigError("A CLI cannot call Python functions. Use an LLMCaller, or mcp=.")
+        self.reads = Reads(given["reads"], self.cwd) if "reads" in given else None
+        self.project: Project | None = load_project(self.cwd) if given.get("project") else None
+        self.system: str | None = _of_type(given, "system", str)
+        self.session: Session | None = _of_type(given, "session", Session)
+        self.cancel: Cancel | None = _of_type(given, "cancel", Cancel)
+        self.once: str | None = _of_type(given, "once", str)
+        if self.once == "":
+            raise ConfigError("once is empty. Give a key that names this piece of work.")
+        self.timeout = seconds("timeout", given.get("timeout", DEFAULT_TIMEOUT))
+        self.max_turns = count("max_turns", given["max_turns"], 1) if "max_turns" in given else None
+        self.max_repairs = count("max_repairs", given.get("max_repairs", 2))
+        budget = given.get("budget")
+        self.budget = budget if isinstance(budget, Budget | None) else Budget(usd=budget)
+        self.seed = checked_seed(given.get("seed"))
+        self.on_event: Callable[[AgentEvent], object] | None = given.get("on_event")
+        self.receipts: Store | None = given.get("receipts")
+
+    def _choose_invoker(self, given: dict[str, Any]) -> None:
+        invoker: Any = given.get("invoker") or cli_invoker()
+        if "cache_dir" in given and "store" in given:
+            raise ConfigError("Give cache_dir or store, not both.")
+        store = FileStore(given["cache_dir"]) if "cache_dir" in given else given.get("store")
+        mode = modes.checked(given["mode"]) if "mode" in given else None
+        if isinstance(invoker, Recorded):
+            store, mode = invoker.store if store is None else store, mode or invoker.mode
+            invoker = invoker.invoker
+        self.invoker: Any = invoker
+        self.caller = invoker if isinstance(invoker, LLMCaller) else None
+        self.store: Store | None = store
+        self.offline: bool = getattr(invoker, "offline", False)
+        self.identity: str = getattr(invoker, "identity", type(invoker).__qualname__)
+        if self.caller is not None:
+            self.identity = f"model/{invoker.transport.resolve('default')}"
+            self.offline = getattr(invoker.transport, "offline", False)
+            mode = mode or invoker.mode
+        elif not callable(getattr(invoker, "invoke", None)):
+            raise ConfigError(
+                f"A {type(invoker).__name__} cannot be an invoker. Use cli_invoker(), "
+                "pi_invoker(), an LLMCaller, or an object with an invoke method."
+            )
+        elif store is not None and not hasattr(invoker, "identity"):
+            raise ConfigError(
+                f"To be recorded, {self.identity} needs an identity: text such as 'name/model' "
+                "that differs whenever its answers would."
+            )
+        self.mode = modes.effective(mode, offline=self.offline)
+
+    @property
+    def kind(self) -> str:
+        """Invokers of one kind can resume each other's sessions."""
+        return self.identity.partition("/")[0]
+
+    @property
+    def system_prompt(self) -> str | None:
+        can_read = None in self.tools.rules.get("Read", ())
+        project = self.project and self.project.as_prompt(can_read)
+        return "\n\n".join(filter(None, [project, self.system])) or None
+
+
+def public_server(server: Mapping[str, Any]) -> dict[str, Any]:
+    """What identifies an MCP server on any machine, and holds no key."""
+    if "url" in server:
+        return {"url": credentials.public_url(str(server["url"]))}
+    command = os.path.basename(server["command"])
+    return {"command": command, "args": [str(each) for each in server.get("args", ())]}
+
+
+def _one_message(prompt: Prompt) -> Message:
+    message, *more = to_messages(prompt)
+    if more:
+        raise ConfigError("An agent's prompt is one turn. Pass earlier turns as session=.")
+    try:
+        message.text.encode()
+    except UnicodeEncodeError as error:
+        raise ConfigError(f"The prompt is not valid Unicode text: {error}") from None
+    return message
+
+
+def _folder(given: str | os.PathLike[str]) -> Path:
+    folder = Path(given).expanduser().resolve()
+    if not folder.is_dir():
+        raise ConfigError(f"cwd is {folder}, which is not a folder.")
+    return folder
+
+
+def _of_type(given: Mapping[str, Any], name: str, wanted: type) -> Any:
+    if name in given and not isinstance(given[name], wanted):
+        raise ConfigError(f"{name} must be a {wanted.__name__}, not {given[name]!r}.")
+    return given.get(name)
