@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 
@@ -29,28 +29,21 @@ class Line(NamedTuple):
         size = (self.input_tokens - 1) // (self.requests * 1000) if self.requests else 0
         return self.model, size, self.cost_usd is None, self.batch, self.unknown > 0
 
-    def plus(self, other: Line) -> Line:
-        cost = None if self.cost_usd is None else self.cost_usd + (other.cost_usd or 0.0)
-        return Line(
-            self.model,
-            self.requests + other.requests,
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-            self.cached_tokens + other.cached_tokens,
-            self.cache_write_tokens + other.cache_write_tokens,
-            self.reasoning_tokens + other.reasoning_tokens,
-            self.unknown + other.unknown,
-            cost,
-            self.batch,
-        )
 
-
-def merge(totals: dict[tuple[Any, ...], Line], lines: Iterable[Line]) -> None:
-    """Add lines to running totals, whose size does not grow with the number of requests."""
+def merged(lines: Sequence[Line]) -> Sequence[Line]:
+    """The same totals in one line for each group, however many requests there were."""
+    if len(lines) < 2:
+        return lines
+    groups: dict[tuple[Any, ...], list[Line]] = {}
     for line in lines:
-        group = line.group
-        known = totals.get(group)
-        totals[group] = line if known is None else known.plus(line)
+        groups.setdefault(line.group, []).append(line)
+    return [_total(group) if len(group) > 1 else group[0] for group in groups.values()]
+
+
+def _total(group: list[Line]) -> Line:
+    models, *counts, costs, batch = zip(*group, strict=True)
+    cost = None if costs[0] is None else sum(costs)
+    return Line._make([models[0], *map(sum, counts), cost, batch[0]])
 
 
 class Usage:
@@ -141,7 +134,7 @@ class Usage:
         if not isinstance(other, Usage):
             return NotImplemented
         return Usage.of(
-            _merged(self.lines + other.lines), _merged(self.saved_lines + other.saved_lines)
+            merged(self.lines + other.lines), merged(self.saved_lines + other.saved_lines)
         )
 
     def __radd__(self, other: int) -> Usage:
@@ -163,15 +156,7 @@ class Usage:
         return f"Usage({', '.join(fields)})"
 
     def _identity(self) -> tuple[frozenset[Line], ...]:
-        return frozenset(_merged(self.lines)), frozenset(_merged(self.saved_lines))
-
-
-def _merged(lines: tuple[Line, ...]) -> Iterable[Line]:
-    if len(lines) < 2:
-        return lines
-    totals: dict[tuple[Any, ...], Line] = {}
-    merge(totals, lines)
-    return totals.values()
+        return frozenset(merged(self.lines)), frozenset(merged(self.saved_lines))
 
 
 _COUNTS = Line._fields[1:8]

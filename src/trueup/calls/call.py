@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from itertools import count
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
@@ -13,19 +14,22 @@ from pydantic_core import from_json
 from trueup.attempts import Attempt, Problem
 from trueup.calls import modes
 from trueup.calls.events import CallEvent, Kind, hooks_for, publish
-from trueup.calls.io import IO
+from trueup.calls.io import BLOCKING, IO
 from trueup.calls.loop import Contract, Correction, TypedContract, repair
-from trueup.calls.options import CallOptions, settle
+from trueup.calls.options import settle
 from trueup.calls.prompt import Prompt, to_messages, with_instructions
 from trueup.calls.sending import send
 from trueup.calls.step import RECORDED_FAILURES, Live, Step
-from trueup.errors import ProviderError, TrueupError
+from trueup.errors import InvalidReply, ProviderError, StoreError, TrueupError
 from trueup.messages import Message, Native, Reply, Request, Route
 from trueup.result import Failed, Ok, Result
+from trueup.runtime import run
 from trueup.schema import Target
 from trueup.schema.normal import normal_schema
+from trueup.store import shelf
+from trueup.store.files import FileStore
 from trueup.store.key import Key, key_head
-from trueup.store.recording import Exchange, now
+from trueup.store.recording import Exchange, first_answer, now
 from trueup.usage import Line, Usage
 
 if TYPE_CHECKING:
@@ -53,7 +57,7 @@ class Plan(Generic[T]):
     __slots__ = ("caller", "chain", "contract", "heads", "mode", "offline", "options", "target")
 
     def __init__(
-        self, caller: LLMCaller, contract: Contract[T], model: str, given: CallOptions
+        self, caller: LLMCaller, contract: Contract[T], model: str, given: Mapping[str, Any]
     ) -> None:
         self.caller = caller
         self.contract = contract
@@ -108,6 +112,24 @@ class Call(Step[T]):
         self.link = 0  # the place in the chain of the model that is being asked
         self.spent: list[Line] = []
         self.hooks = hooks_for(caller.on_event, plan.contract.name)
+
+    def complete(self) -> Result[T]:
+        """``finish`` for a blocking caller.
+
+        The commonest replay, of a file's first answer with no check to await, starts no coroutine.
+        """
+        store, contract = self.store, self.contract
+        plain = isinstance(contract, TypedContract) and contract.extra_check is None
+        if plain and type(store) is FileStore and self.mode in ("auto", "replay"):
+            key = self.keys[0]
+            try:
+                data = shelf.read(store, key.digest)
+                if data and (first := first_answer(data, key.digest)) and first.accepted:
+                    value = contract.reread(first.accepted)
+                    return self.account(self.replayed(value, key, first, data))
+            except (StoreError, InvalidReply):
+                pass  # the whole path looks further, and says what is wrong
+        return run(self.finish(BLOCKING))
 
     async def finish(self, io: IO) -> Result[T]:
         """Run to the end, and account for it."""

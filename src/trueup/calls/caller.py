@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Unpack
 
-from trueup import runtime
 from trueup.calls import modes
 from trueup.calls.call import Plan
-from trueup.calls.io import BLOCKING
 from trueup.calls.loop import TextContract
 from trueup.calls.meter import Meter
 from trueup.calls.options import CallOptions, checked_seed, count, seconds
@@ -84,7 +82,7 @@ class LLMCaller:
     def call(self, prompt: Prompt, model: str = "default", **options: Unpack[CallOptions]) -> str:
         """Ask for plain text."""
         plan: Plan[str] = Plan(self, TextContract(None), model, options)
-        return runtime.run(plan.call(prompt).finish(BLOCKING)).unwrap()
+        return plan.call(prompt).complete().unwrap()
 
 
 def _conforming(thing: Any, role: str, *methods: str) -> Any:

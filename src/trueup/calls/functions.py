@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Unpack
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Unpack, overload
 
 from trueup.calls.call import Plan
 from trueup.calls.io import BLOCKING, IO
@@ -16,40 +16,69 @@ from trueup.runtime import run
 from trueup.schema import target_for
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
     from trueup.calls.caller import LLMCaller
-    from trueup.schema import Output
 
 T = TypeVar("T")
 Check: TypeAlias = Callable[[T], object]
 
 
+@overload
 def call_validated(
     caller: LLMCaller,
     prompt: Prompt,
-    output: Output[T],
+    output: TypeForm[T],
+    model: str = ...,
+    *,
+    extra_check: Check[T] | None = ...,
+    **options: Unpack[CallOptions],
+) -> T: ...
+@overload
+def call_validated(
+    caller: LLMCaller, prompt: Prompt, output: Mapping[str, Any], model: str = ..., **options: Any
+) -> Any: ...
+def call_validated(
+    caller: LLMCaller,
+    prompt: Prompt,
+    output: Any,
     model: str = "default",
     *,
-    extra_check: Check[T] | None = None,
-    **options: Unpack[CallOptions],
-) -> T:
+    extra_check: Check[Any] | None = None,
+    **options: Any,
+) -> Any:
     """Ask for a value of ``output``: any type that pydantic validates, or a JSON Schema dict.
 
     A reply that does not fit goes back with its errors, up to ``max_repairs`` times.
     ``extra_check`` rejects a value by raising ``ValueError``. Failures are ``TrueupError``.
     """
     call = typed_plan(caller, output, model, extra_check, options).call(prompt)
-    return run(call.finish(BLOCKING)).unwrap()
+    return call.complete().unwrap()
 
 
+@overload
 def try_validated(
     caller: LLMCaller,
     prompt: Prompt,
-    output: Output[T],
+    output: TypeForm[T],
+    model: str = ...,
+    *,
+    extra_check: Check[T] | None = ...,
+    **options: Unpack[CallOptions],
+) -> Result[T]: ...
+@overload
+def try_validated(
+    caller: LLMCaller, prompt: Prompt, output: Mapping[str, Any], model: str = ..., **options: Any
+) -> Result[Any]: ...
+def try_validated(
+    caller: LLMCaller,
+    prompt: Prompt,
+    output: Any,
     model: str = "default",
     *,
-    extra_check: Check[T] | None = None,
-    **options: Unpack[CallOptions],
-) -> Result[T]:
+    extra_check: Check[Any] | None = None,
+    **options: Any,
+) -> Result[Any]:
     """``call_validated`` with failure as a value, and with the attempts and the usage."""
     return run(try_call(BLOCKING, caller, prompt, output, model, extra_check, options))
 
@@ -64,11 +93,11 @@ def repair_loop(
     """Ask for text, and return what ``validate`` makes of it. A ``ValueError`` is sent back."""
     plan: Plan[T] = Plan(caller, TextContract(validate), model, options)
     call = plan.call(messages)
-    return run(call.finish(BLOCKING)).unwrap()
+    return call.complete().unwrap()
 
 
 def typed_plan(
-    caller: LLMCaller, output: Any, model: str, check: Check[T] | None, options: CallOptions
+    caller: LLMCaller, output: Any, model: str, check: Check[T] | None, options: Mapping[str, Any]
 ) -> Plan[T]:
     return Plan(caller, TypedContract(target_for(output), check), model, options)
 
@@ -80,7 +109,7 @@ async def try_call(
     output: Any,
     model: str,
     check: Check[T] | None,
-    options: CallOptions,
+    options: Mapping[str, Any],
 ) -> Result[T]:
     try:
         call = typed_plan(caller, output, model, check, options).call(prompt)

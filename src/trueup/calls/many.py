@@ -6,7 +6,7 @@ import copy
 import os
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Mapping, Sized
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
 
 from trueup import runtime
 from trueup.calls.call import Call
@@ -21,8 +21,9 @@ from trueup.result import Failed, Result
 from trueup.store.files import FileStore
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
     from trueup.calls.caller import LLMCaller
-    from trueup.schema import Output
 
 T = TypeVar("T")
 
@@ -38,16 +39,35 @@ class ManyOptions(CallOptions, total=False):
     progress: bool | None
 
 
+@overload
 def call_many(
     caller: LLMCaller,
     prompts: Iterable[Prompt],
-    output: Output[T],
+    output: TypeForm[T],
+    model: str = ...,
+    *,
+    extra_check: Check[T] | None = ...,
+    batch: bool = ...,
+    **options: Unpack[ManyOptions],
+) -> list[Result[T]]: ...
+@overload
+def call_many(
+    caller: LLMCaller,
+    prompts: Iterable[Prompt],
+    output: Mapping[str, Any],
+    model: str = ...,
+    **options: Any,
+) -> list[Result[Any]]: ...
+def call_many(
+    caller: LLMCaller,
+    prompts: Iterable[Prompt],
+    output: Any,
     model: str = "default",
     *,
-    extra_check: Check[T] | None = None,
+    extra_check: Check[Any] | None = None,
     batch: bool = False,
-    **options: Unpack[ManyOptions],
-) -> list[Result[T]]:
+    **options: Any,
+) -> list[Result[Any]]:
     """One result for each prompt, in order, with ``concurrency`` calls at a time.
 
     After a failure that dooms all, such as a bad key, nothing more is sent, and the remaining
@@ -57,15 +77,33 @@ def call_many(
     return runtime.run(many.in_order())
 
 
+@overload
 def iter_many(
     caller: LLMCaller,
     prompts: Iterable[Prompt],
-    output: Output[T],
+    output: TypeForm[T],
+    model: str = ...,
+    *,
+    extra_check: Check[T] | None = ...,
+    **options: Unpack[ManyOptions],
+) -> Generator[tuple[int, Result[T]], None, None]: ...
+@overload
+def iter_many(
+    caller: LLMCaller,
+    prompts: Iterable[Prompt],
+    output: Mapping[str, Any],
+    model: str = ...,
+    **options: Any,
+) -> Generator[tuple[int, Result[Any]], None, None]: ...
+def iter_many(
+    caller: LLMCaller,
+    prompts: Iterable[Prompt],
+    output: Any,
     model: str = "default",
     *,
-    extra_check: Check[T] | None = None,
-    **options: Unpack[ManyOptions],
-) -> Generator[tuple[int, Result[T]], None, None]:
+    extra_check: Check[Any] | None = None,
+    **options: Any,
+) -> Generator[tuple[int, Result[Any]], None, None]:
     """Yield ``(index, result)`` as calls finish, reading ``prompts`` only as fast as needed.
 
     A failure that dooms all is raised, once the calls in flight have been yielded.
@@ -83,7 +121,7 @@ class Many(Generic[T]):
         output: Any,
         model: str,
         check: Check[T] | None,
-        options: ManyOptions,
+        options: dict[str, Any],
         batch: bool = False,
     ) -> None:
         if isinstance(prompts, str | bytes | os.PathLike | Mapping):

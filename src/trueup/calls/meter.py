@@ -6,16 +6,18 @@ import threading
 from typing import Any
 
 from trueup.runtime import ForkSafe
-from trueup.usage import Line, Usage, merge
+from trueup.usage import NO_USAGE, Usage, merged
+
+MAX_UNSUMMED = 256
 
 
 class Meter(ForkSafe):
-    def __init__(self, start: Usage | None = None) -> None:
+    """Sums in bulk, which is cheaper than on each call, and needs no lock to add."""
+
+    def __init__(self, start: Usage = NO_USAGE) -> None:
         super().__init__()
-        self._spent: dict[tuple[Any, ...], Line] = {}
-        self._saved: dict[tuple[Any, ...], Line] = {}
-        if start is not None:
-            self.add(start)
+        self._total = start
+        self._unsummed: list[Usage] = []
 
     def _start_afresh(self) -> None:
         self._lock = threading.Lock()
@@ -24,12 +26,16 @@ class Meter(ForkSafe):
         return Meter, (self.total(),)
 
     def add(self, usage: Usage) -> None:
-        with self._lock:
-            if usage.lines:
-                merge(self._spent, usage.lines)
-            if usage.saved_lines:
-                merge(self._saved, usage.saved_lines)
+        self._unsummed.append(usage)
+        if len(self._unsummed) > MAX_UNSUMMED:
+            self.total()
 
     def total(self) -> Usage:
         with self._lock:
-            return Usage.of(self._spent.values(), self._saved.values())
+            usages = [self._total, *self._unsummed[:]]
+            del self._unsummed[: len(usages) - 1]
+            self._total = Usage.of(
+                merged([line for usage in usages for line in usage.lines]),
+                merged([line for usage in usages for line in usage.saved_lines]),
+            )
+            return self._total

@@ -12,6 +12,7 @@ MODES = get_args(Mode)
 
 MODE_VARIABLE = "TRUEUP_MODE"
 NO_LIVE_VARIABLE = "TRUEUP_NO_LIVE"
+_RAW_MODE, _RAW_NO_LIVE = MODE_VARIABLE.encode(), NO_LIVE_VARIABLE.encode()
 
 
 def checked(mode: str, source: str = "mode") -> Mode:
@@ -25,6 +26,10 @@ def effective(mode: Mode | None, *, offline: bool = False) -> Mode:
 
     ``offline`` says that the transport is a fake, which may answer when live requests may not.
     """
+    # os.environ.get raises inside for an unset name, and two of those are a tenth of a replay.
+    raw = getattr(os.environ, "_data", None) if os.name == "posix" else None
+    if raw is not None and _RAW_MODE not in raw and _RAW_NO_LIVE not in raw:
+        return mode or "auto"
     ambient = os.environ.get(MODE_VARIABLE)
     default = checked(ambient.strip().lower(), MODE_VARIABLE) if ambient else "auto"
     if default == "replay" or (not offline and live_is_forbidden()):

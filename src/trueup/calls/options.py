@@ -41,7 +41,7 @@ class Options(NamedTuple):
 DEFAULTS = Options()
 
 
-def settle(given: CallOptions) -> Options:
+def settle(given: Mapping[str, Any]) -> Options:
     if not given:
         return DEFAULTS
     if unknown := given.keys() - CallOptions.__annotations__.keys():

@@ -97,8 +97,10 @@ async def _try(
         except BaseException as raised:
             error = _typed(raised)
             if isinstance(error, ProviderError):
-                usage = _labelled(error.usage.lines or (FAILED,), call, request, io)
-                maybe_billed = error.kind in _MAYBE_BILLED
+                # A stream that failed has reported only part of what it took.
+                reported = error.usage.lines if call.listener is None else ()
+                usage = _labelled(reported or (FAILED,), call, request, io)
+                maybe_billed = error.kind in _MAYBE_BILLED or bool(error.usage.lines)
                 if limit is not None and error.kind == "rate_limit":
                     limit.pause(min(error.retry_after or FIRST_DELAY / 2, MAX_RETRY_AFTER))
             elif not isinstance(error, Exception):  # interrupted while the request was out

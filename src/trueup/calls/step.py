@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from trueup import credentials
@@ -107,13 +108,16 @@ class Step(Generic[T]):
         failure = None
         for key in self.keys:
             try:
-                data = await self._on_store(io, shelf.read, store, key.digest)
+                if type(store) is FileStore:
+                    data = shelf.read(store, key.digest)
+                else:
+                    data = await io.offload(shelf.read, store, key.digest)
             except StoreError as error:
                 return Failed(error)
             if data is None:
                 continue
             first = first_answer(data, key.digest)
-            if first and (found := await self._answer(key, first, _attempts_of(data, key))):
+            if first and (found := await self._answer(key, first, data)) is not None:
                 return found
             try:
                 recording = decode(data, key.digest, shelf.locate(store, key.digest))
@@ -126,12 +130,7 @@ class Step(Generic[T]):
                     failure = self._failure(key, exchange, *exchange.failure)
         return failure
 
-    async def _answer(
-        self,
-        key: Key,
-        exchange: Exchange,
-        attempts: Callable[[], tuple[Attempt, ...]] | None = None,
-    ) -> Ok[T] | None:
+    async def _answer(self, key: Key, exchange: Exchange, data: bytes = b"") -> Ok[T] | None:
         """A recorded answer, if today's validators accept it."""
         text = exchange.accepted
         if text is None or (self._rejected and text in self._rejected):
@@ -141,8 +140,13 @@ class Step(Generic[T]):
         except InvalidReply as rejection:
             self._rejected = {**(self._rejected or {}), text: rejection}
             return None
-        self.accepted = text
-        result = Ok(value, attempts or exchange.attempts, Usage.of((), exchange.usage))
+        return self.replayed(value, key, exchange, data)
+
+    def replayed(self, value: T, key: Key, exchange: Exchange, data: bytes) -> Ok[T]:
+        """``data`` is the recording, if ``exchange`` is its first answer without the attempts."""
+        self.accepted = exchange.accepted
+        attempts = partial(_first_attempts, data, key.digest) if data else exchange.attempts
+        result = Ok(value, attempts, Usage.of((), exchange.usage))
         self._mark(result, key, exchange)
         return result
 
@@ -231,9 +235,8 @@ class Step(Generic[T]):
         return Failed(CacheMiss(message, key=key.digest, diff=diff))
 
 
-def _attempts_of(data: bytes, key: Key) -> Callable[[], tuple[Attempt, ...]]:
-    digest = key.digest
-    return lambda: decode(data, digest, digest).exchanges[0].attempts
+def _first_attempts(data: bytes, key: str) -> tuple[Attempt, ...]:
+    return decode(data, key, key).exchanges[0].attempts
 
 
 def _exchanges(data: bytes | None, key: Key, where: str) -> list[Exchange]:

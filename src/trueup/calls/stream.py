@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import types
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, overload
 
 from pydantic_core import from_json
 
@@ -24,8 +24,9 @@ from trueup.schema import Target, target_for
 if TYPE_CHECKING:
     import asyncio
 
+    from typing_extensions import TypeForm
+
     from trueup.calls.caller import LLMCaller
-    from trueup.schema import Output
 
 T = TypeVar("T")
 
@@ -210,14 +211,28 @@ class AsyncStream(_Stream[T]):
         await self.aclose()
 
 
+@overload
 def stream_validated(
     caller: LLMCaller,
     prompt: Prompt,
-    output: Output[T],
+    output: TypeForm[T],
+    model: str = ...,
+    *,
+    extra_check: Check[T] | None = ...,
+    **options: Unpack[CallOptions],
+) -> Stream[T]: ...
+@overload
+def stream_validated(
+    caller: LLMCaller, prompt: Prompt, output: Mapping[str, Any], model: str = ..., **options: Any
+) -> Stream[Any]: ...
+def stream_validated(
+    caller: LLMCaller,
+    prompt: Prompt,
+    output: Any,
     model: str = "default",
     *,
-    extra_check: Check[T] | None = None,
-    **options: Unpack[CallOptions],
-) -> Stream[T]:
+    extra_check: Check[Any] | None = None,
+    **options: Any,
+) -> Stream[Any]:
     """``call_validated``, showing the data as it arrives. It shares that call's recording."""
     return Stream(typed_plan(caller, output, model, extra_check, options).call(prompt))

@@ -15,10 +15,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from trueup import runtime
 from trueup.calls.call import Plan
 from trueup.calls.caller import LLMCaller
-from trueup.calls.io import BLOCKING
 from trueup.calls.loop import Contract, TextContract, TypedContract
 from trueup.calls.modes import MODES
 from trueup.cli import inputs
@@ -56,11 +54,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     target = None if options.schema is None else target_for(inputs.load_output(options.schema))
     contract: Contract[Any] = TextContract(None) if target is None else TypedContract(target, None)
-    given: Any = {name: vars(options)[name] for name in _OPTIONS if vars(options)[name] is not None}
+    given = {name: vars(options)[name] for name in _OPTIONS if vars(options)[name] is not None}
     plan = Plan(_caller(options), contract, "default", given)
     call = plan.call([*inputs.read_prompt(options.prompt), *options.attach])
     with warnings.catch_warnings(record=True) as caught:
-        result = runtime.run(call.finish(BLOCKING))
+        result = call.complete()
     for warning in caught:
         print(inert(f"trueup: warning: {warning.message}"), file=sys.stderr)
     value = as_data(target, result.value) if target and result.ok else result.value

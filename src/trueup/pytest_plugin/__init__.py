@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from trueup.agents.task import Recorded
     from trueup.calls.caller import LLMCaller
     from trueup.pytest_plugin.suite import Suite
 
@@ -67,6 +68,17 @@ def llm_caller(pytestconfig: pytest.Config) -> Callable[..., LLMCaller]:
     It goes live only under ``--llm-record``. A transport can stand in place of the model.
     """
     return suite_of(pytestconfig).caller
+
+
+@pytest.fixture
+def llm_invoker(pytestconfig: pytest.Config) -> Callable[..., Recorded]:
+    """``llm_invoker(invoker)``: the invoker, with its steps replayed from tests/recordings.
+
+    It goes live only under ``--llm-record``. ``llm_invoker(model=...)`` is for the claude CLI.
+    """
+    from trueup.pytest_plugin.invokers import invoker_factory
+
+    return invoker_factory(suite_of(pytestconfig))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -50,17 +51,19 @@ class PydanticTarget(Target[T]):
     def __init__(self, output: Any) -> None:
         from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 
+        from trueup.schema.generator import Generator
+
         super().__init__(output)
         try:
             self.adapter: TypeAdapter[T] = TypeAdapter(output)
-            self.schema = self.adapter.json_schema()
+            self.schema = self.adapter.json_schema(schema_generator=Generator)
         except (PydanticUserError, PydanticUndefinedAnnotation, TypeError, AttributeError) as error:
             cause = str(error).strip().splitlines()[0]
             raise UnsupportedType(
                 f"{output!r} cannot be an output type: {cause}\nUse a pydantic model, a "
                 "dataclass, a TypedDict, a list, union or literal of those, or a JSON Schema dict."
             ) from error
-        self.name = output.__name__ if isinstance(output, type) else str(output)
+        self.name = output.__name__ if isinstance(output, type) else _short_name(output)
         self._validate_json = self.adapter.validator.validate_json
 
     def validate(self, text: str) -> T:
@@ -73,6 +76,11 @@ class PydanticTarget(Target[T]):
                 raise
             raise InvalidReply(problems_of(error)) from None
         return value
+
+
+def _short_name(output: Any) -> str:
+    """Such as ``list[Verdict]``, without the modules."""
+    return re.sub(r"""('[^']*'|"[^"]*")|(?:[A-Za-z_<][\w>]*\.)+""", r"\1", str(output))[:80]
 
 
 def problems_of(error: ValidationError) -> list[Problem]:

@@ -38,9 +38,10 @@ class FileStore:
             return None
         try:  # the bare system calls take half the time of a file object
             data = os.read(descriptor, _CHUNK)
-            while more := os.read(descriptor, max(len(data) * 4, _CHUNK)):
-                data += more
-            return data
+            if len(data) < _CHUNK:  # a regular file comes short only at its end
+                return data
+            with open(descriptor, "rb", buffering=0, closefd=False) as rest:
+                return data + rest.read()
         finally:
             os.close(descriptor)
 

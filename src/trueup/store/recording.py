@@ -67,7 +67,7 @@ def decode(data: bytes, key: str, where: str) -> Recording:
     """Raises ``CorruptRecord`` naming ``where``, unless the content is as it was written."""
     try:
         document = json.loads(data)
-        version, checksum = document.pop("format"), document.pop("checksum")
+        version, checksum = document.pop("format"), document.pop("checksum", None)
         if isinstance(version, int) and version > FORMAT:
             raise StoreError(
                 f"{where} is in format {version}, and this trueup reads up to {FORMAT}. "
@@ -96,7 +96,7 @@ def first_answer(data: bytes, key: str) -> Exchange | None:
     """
     if not _is_sealed(data):
         return None
-    document = from_json(data[: data.find(_ATTEMPTS)] + b"}]}")
+    document = from_json(data[: data.find(_ATTEMPTS)] + b"}]}", cache_strings="keys")
     first = document["exchanges"][0]
     if document["key"] != key or "accepted" not in first:
         return None

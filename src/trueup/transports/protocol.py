@@ -63,7 +63,7 @@ class BatchAPI(Protocol):
     def find(self, token: str, ids: Sequence[str], since: float) -> str | None:
         """The batch that a ``submit`` of unknown outcome started, or ``None`` if it started none.
 
-        Raises a retryable ``ProviderError`` while that cannot be told yet.
+        Raises a ``ProviderError`` with ``retry_after`` while that cannot be told yet.
         """
         ...
 

@@ -27,6 +27,7 @@ TIMEOUT_SECONDS = 600.0
 # So "there is none" is believed only after this long.
 SETTLE_SECONDS = 60.0
 CLOCK_MARGIN_SECONDS = 300.0
+RECHECK_SECONDS = 30.0
 
 _first_search: dict[str, float] = {}  # by token
 
@@ -81,7 +82,7 @@ class Batches(ABC):
         _first_search.pop(token, None)
         return found
 
-    def _undecided(self, why: str, wait: float | None = None) -> ProviderError:
+    def _undecided(self, why: str, wait: float = RECHECK_SECONDS) -> ProviderError:
         return ProviderError(
             f"Whether an interrupted submission started a batch is not known yet: {why}.",
             kind="timeout",

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PEERS := .tools/peers
+
+.PHONY: demo test soak lint model fetch-model fetch-agents bench
+
+demo: .venv/.core  ## Replay the ticket demo. With MODEL=provider/name it goes live.
+	@$(BIN)/python examples/tickets/extract.py $(MODEL)
+
+test: .venv/.dev  ## Run the tests. Those that need a missing real component skip.
+	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+
+soak: .venv/.dev  ## Run the chaos and kill tests at full length.
+	TRUEUP_SOAK=1 $(BIN)/python -m pytest -m soak $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+model:  ## Fetch SmolLM2-360M-Instruct and serve it on 127.0.0.1:8080.
+	$(PYTHON) scripts/local_model.py serve
+
+fetch-model:
+	$(PYTHON) scripts/local_model.py fetch
+
+fetch-agents:  ## Install pinned private copies of the agent CLIs for the tests.
+	$(PYTHON) scripts/agent_clis.py
+
+bench: .venv/.dev $(PEERS)/.installed  ## Measure calls beside the peers.
+	$(BIN)/python bench/peers.py --python $(BIN)/python $(PEERS)/bin/python $(ARGS)
+
+.venv/.core: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --upgrade "pip>=25.1"
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.dev: .venv/.core
+	$(INSTALL) --editable ".[all]" --group dev
+	@touch $@
+
+$(PEERS)/.installed: bench/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --requirement $<
+	@touch $@

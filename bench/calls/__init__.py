@@ -1,0 +1,1 @@
+"""The benchmark of calls. Imports are local, so a cold start pays only for one library."""
