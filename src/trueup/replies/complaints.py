@@ -22,9 +22,18 @@ class _Place(NamedTuple):
 
 
 def rejection(problems: Iterable[Problem], fixes: Iterable[str] = ()) -> InvalidReply:
-    error = InvalidReply(dict.fromkeys(problems))
+    error = InvalidReply(dict.fromkeys(map(_sendable, problems)))
     vars(error)["fixes"] = tuple(dict.fromkeys(fixes))
     return error
+
+
+def _sendable(problem: Problem) -> Problem:
+    """Without the half of a surrogate pair that a quoted key or value may hold."""
+
+    def whole(part: Any) -> Any:
+        return part.encode(errors="replace").decode() if isinstance(part, str) else part
+
+    return problem._replace(path=tuple(map(whole, problem.path)), got=whole(problem.got))
 
 
 def tidy(problems: Sequence[Problem], target: Target[Any]) -> list[Problem]:

@@ -21,7 +21,7 @@ _QUOTE = "[\"'“”\u2018\u2019`]"
 _SPACE = r"[\s\u200b-\u200f\u2060\ufeff]*+"
 _BREAK = rf"{_SPACE}(?:\\n{_SPACE})?"  # a model may escape the line breaks between members too
 _COMMA = r"[,\uff0c]"
-_COMMENT = r"(?://(?:(?<=\s//)|(?=\s))|/\*|<!--|#(?![\w\"']))"
+_COMMENT = r"(?://(?:(?<=\s//)|(?=\s))|/\*|<!--|(?<=[\s,])#(?![\w\"']))"
 _KEY_TEXT = (
     r"""(?:"[^"\\]*+(?:\\.[^"\\]*+)*"|'[^'\\]*+(?:\\.[^'\\]*+)*'"""
     r"""|[“”„\u2018`][^\n:]{0,200}?["“”\u2019`])"""
@@ -50,6 +50,7 @@ _KEY_END = lazy(r"\s*+:\s*+(?:[\"'\[{\d-]|true|false|null)")
 _BEFORE_OPENING = lazy(
     r"(?:[\s(\[{=:,>*/\u2014\u2013\u3001-\u9fff\uff0c\uff1a-]|\\[nt]|(?<!\w)[frb])\Z"
 )
+_SIZE = lazy(r"[ x'][0-9]{1,2}(?:\.[0-9]{1,2})?\Z")
 _AFTER_INCHES = lazy(r" ?[\w(x]|[).-]")
 
 
@@ -110,8 +111,9 @@ _COMMA_THEN_QUOTE = lazy(rf"\s*+[,;]?\s*+{_QUOTE}(?=\w)|[ \t\r]*+\n")
 def _is_mark(text: str, at: int, quote: str) -> bool:
     """Whether a lone quote is an inch mark, or the apostrophe of a plural."""
     if quote == '"':
-        ends = text.startswith('"', at + 1) or _AFTER_INCHES.match(text, at + 1)
-        return text[at - 1].isdigit() and bool(ends)
+        if text.startswith('"', at + 1):  # after a code such as A-77, it is a doubled quote
+            return _SIZE.search(text, max(at - 8, 0), at) is not None
+        return text[at - 1].isdigit() and _AFTER_INCHES.match(text, at + 1) is not None
     return text[at - 1] == "s" and text[at + 1 : at + 2] == " " and text[at + 2 : at + 3].isalpha()
 
 

@@ -41,6 +41,8 @@ def recover(
         data, notes, source, framing = _find(text, target, capped)
         json = source if source is not None and not notes.fixes else dump(data)
         json.encode()
+    except InvalidReply as error:
+        raise rejection(error.problems) from None
     except RecursionError:
         raise rejection([TOO_DEEP]) from None
     except UnicodeEncodeError:
@@ -52,29 +54,21 @@ def recover(
     confirmed = set(map(_identity, earlier))
     problems = notes.problems + [each for each in notes.doubts if _identity(each) not in confirmed]
     if any(not each.path and each.code != "missing" for each in notes.problems):
-        raise rejection(_encodable(problems), fixes)
+        raise rejection(problems, fixes)
     try:
         # Also after a problem of our own, so that one correction lists all that is wrong.
         value = target.validate(json)
     except InvalidReply as error:
         covered = {each.path for each in notes.problems}
         problems += [each for each in tidy(error.problems, target) if each.path not in covered]
-        raise rejection(_encodable(problems), fixes) from None
+        raise rejection(problems, fixes) from None
     if problems:
-        raise rejection(_encodable(problems), fixes)
+        raise rejection(problems, fixes)
     return value, json, fixes
 
 
 def _identity(problem: Problem) -> tuple[Any, ...]:
     return problem.code, tuple(problem.path), problem.got
-
-
-def _encodable(problems: list[Problem]) -> list[Problem]:
-    """A value that was dropped from the JSON may still be quoted, half a surrogate and all."""
-    return [
-        each._replace(got=each.got and each.got.encode(errors="replace").decode())
-        for each in problems
-    ]
 
 
 def _find(text: str, target: Target[Any], capped: bool) -> Choice:
