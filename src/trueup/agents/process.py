@@ -13,6 +13,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO as File, Any, NamedTuple
 from weakref import WeakSet
@@ -27,6 +28,9 @@ MAX_OUTPUT = 256 << 20  # of one line, or of a command's whole output
 MAX_ERRORS = 16 << 10  # the end of standard error that is kept
 # Waits on a pipe that only this process writes to, and sweeps if that closes without a word.
 _GUARD = ("/bin/sh", "-c", 'read _ || exec "$@"', "trueup-guard", sys.executable, "-P")
+
+# Descriptors that every process started in this context inherits, such as a consumer's lock.
+held_locks: ContextVar[tuple[int, ...]] = ContextVar("held_locks", default=())
 
 _open: WeakSet[Process] = WeakSet()
 
@@ -58,6 +62,7 @@ class Process:
         self._spawns = spawns
         self._known: list[Any] = []
         self._marker = f"TRUEUP_STEP_{os.urandom(8).hex()}"
+        pass_fds = (*pass_fds, *held_locks.get())
         # Sessions of their own, so that the terminal's Ctrl-C reaches only this process.
         shared: dict[str, Any] = {"start_new_session": True, "pass_fds": pass_fds, "bufsize": 0}
         sweeper = [Path(__file__).with_name("sweep.py"), self._marker, *filter(None, [scratch])]
