@@ -25,6 +25,16 @@ class Settings(NamedTuple):
     def recordings(self) -> Path | None:
         return None if self.cache_dir is None else self.root / Path(self.cache_dir).expanduser()
 
+    def access(
+        self, model: str, base_url: str | None, api_key_env: str | None
+    ) -> tuple[str | None, str | None]:
+        """The address and the key's variable for a model, where those given come first."""
+        # The project's address and key belong together, and to the project's provider.
+        same = not self.model or model.partition("/")[0] == self.model.partition("/")[0]
+        if same and not base_url:
+            return self.base_url, api_key_env or self.api_key_env
+        return base_url, api_key_env
+
 
 def project_root(start: Path | None = None) -> Path:
     """The nearest folder with a pyproject.toml, or else ``start``."""

@@ -75,13 +75,11 @@ def _caller(options: argparse.Namespace) -> LLMCaller:
     settings = load_settings()
     if not (model := options.model or settings.model):
         raise ConfigError("Name a model with --model provider/name, or under [tool.trueup].")
-    # The project's address and key belong together, and to the project's provider.
-    same = not settings.model or model.partition("/")[0] == settings.model.partition("/")[0]
-    own = same and not options.base_url
+    base_url, api_key_env = settings.access(model, options.base_url, options.api_key_env)
     transport = StdlibTransport(  # it starts in a fraction of the time that httpx takes
         aliases={"default": model},
-        base_url=settings.base_url if own else options.base_url,
-        api_key_env=options.api_key_env or (settings.api_key_env if own else None),
+        base_url=base_url,
+        api_key_env=api_key_env,
         endpoint=options.endpoint,
     )
     cache_dir = options.cache_dir or settings.recordings
