@@ -7,8 +7,10 @@ import os
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
-from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit, urlunsplit
+
+TYPE_CHECKING = False  # `trueup dispatch` loads this, and starts without typing and urllib
+if TYPE_CHECKING:
+    from typing import Any
 
 REDACTED = "[redacted]"
 _SECRET_NAME = re.compile(
@@ -30,7 +32,11 @@ def remember(secret: str | None) -> None:
     if not secret or secret in _spellings:
         return
     if len(secret) >= 16 or (len(secret) >= 8 and any(c.isdigit() for c in secret)):
-        _spellings.update({secret, json.dumps(secret)[1:-1], quote(secret, safe="")})
+        _spellings.update({secret, json.dumps(secret)[1:-1]})
+        if not re.fullmatch(r"[\w.~-]+", secret, re.ASCII):
+            from urllib.parse import quote
+
+            _spellings.add(quote(secret, safe=""))
 
 
 def known() -> list[str]:
@@ -69,6 +75,8 @@ def holds_credential(data: bytes) -> bool:
 
 def public_url(url: str) -> str:
     """A URL without its password and secret query values, which become known credentials."""
+    from urllib.parse import parse_qsl, unquote, urlencode, urlsplit, urlunsplit
+
     parts = urlsplit(url)
     remember(unquote(parts.password or parts.username or ""))
     query = []
