@@ -1,0 +1,32 @@
+"""Answer a checkpoint. On the next resume, ctx.checkpoint returns the data.
+
+trueup approve last review
+trueup approve last review@T-17 --data '{"ok": false, "note": "too long"}'
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from trueup.cli import workflows
+from trueup.cli.output import inert, print_json
+from trueup.flow import checkpoints
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run_id", help="an id, enough of its start or end, or last")
+    add("name", help="the checkpoint, as `trueup runs RUN` shows it")
+    add("--data", type=workflows.json_argument, default=True, metavar="JSON", help="default: true")
+    workflows.add_state(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    found = workflows.find_run(workflows.load_state(options), options.run_id)
+    name = checkpoints.approve(found, options.name, options.data)
+    commands = list(workflows.next_commands(found, options.flow))
+    if options.json:
+        print_json({"run_id": found.run_id, "name": name, "data": options.data, "next": commands})
+    else:
+        print(inert("\n".join([f"Answered {name}.", *(f"Next: {c}" for c in commands[-1:])])))
+    return 0

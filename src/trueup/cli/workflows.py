@@ -1,0 +1,233 @@
+"""What the workflow commands share: finding a Dag and its runs, and saying how a run stands."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shlex
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from trueup.calls.progress import spend
+from trueup.cli.output import inert, one_line, print_json
+from trueup.errors import ConfigError, TrueupError
+from trueup.flow import Dag, Run, sources, values
+from trueup.flow.checkpoints import approval_name
+from trueup.flow.driver import WORKERS
+from trueup.flow.entries import Entry
+from trueup.flow.run import run_ids, runs_of
+from trueup.flow.state import State
+from trueup.store.recording import TIME
+
+EXIT = {"done": 0, "failed": 1, "pending": 75, "running": 75, "interrupted": 1}
+DECISION = "--action retry|done|fail --reason TEXT"
+MAX_SHOWN = 10
+
+
+def add_flow(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("flow", help="flow.py, flow.py:name or module:name")
+    add_json(parser)
+
+
+def add_state(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--flow", metavar="FLOW", help="use the state of this workflow, not this folder's"
+    )
+    add_json(parser)
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_params(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-p",
+        "--param",
+        action="append",
+        default=[],
+        type=_param,
+        metavar="NAME=VALUE",
+        help="a value that is not JSON is text",
+    )
+
+
+def add_scope(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-t", "--target", action="append", metavar="NODE", help="only this, and what it needs")
+    add("--force", action="append", default=[], metavar="NODE[@ITEM]", help="call afresh")
+    add_params(parser)
+
+
+def add_workers(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-j", "--workers", type=int, default=WORKERS, metavar="N")
+
+
+def json_argument(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not JSON. Text needs quotes of its own, as in '\"yes\"'"
+        ) from None
+
+
+def user_output(options: argparse.Namespace) -> AbstractContextManager[Any]:
+    """With --json, what the workflow prints goes to standard error."""
+    return redirect_stdout(sys.stderr) if options.json else nullcontext()
+
+
+def load_dag(options: argparse.Namespace) -> Dag:
+    where, colon, name = options.flow.rpartition(":")
+    if not colon or not name.isidentifier():
+        where, name = options.flow, ""
+    with user_output(options):
+        found = vars(_module(where))
+    dags = {key: value for key, value in found.items() if isinstance(value, Dag)}
+    name = name or ("dag" if "dag" in dags or len(dags) != 1 else next(iter(dags)))
+    if name not in dags:
+        hint = f"Use {where}:NAME with one of: {', '.join(dags)}." if dags else "It has none."
+        raise ConfigError(f"{where} has no Dag named {name!r}. {hint}")
+    return dags[name]
+
+
+def load_state(options: argparse.Namespace) -> State:
+    return load_dag(options).state if options.flow else State.local()
+
+
+def find_run(state: State, text: str, flow: str | None = None) -> Run:
+    """By its id, by enough of either end of that, or as ``last``."""
+    if text == "last":
+        if run := next(runs_of(state, flow), None):
+            return run
+        raise ConfigError(f"There are no runs in {state.store}. Start one with `trueup run`.")
+    found = [name for name in run_ids(state) if name.startswith(text) or name.endswith(text)]
+    if len(found) > 1:
+        raise ConfigError(f"{len(found)} runs match {text!r}. See `trueup runs`.")
+    return Run(state, found[0] if found else text)
+
+
+def carry_out(dag: Dag, options: argparse.Namespace, work: Callable[[], Run]) -> int:
+    """Run or resume, print how the run stands, and give the exit status."""
+    try:
+        with user_output(options):
+            run = work()
+    except TrueupError as error:
+        if (run_id := getattr(error, "run_id", None)) is None:
+            raise
+        run = dag.get_run(run_id)
+    except KeyboardInterrupt:
+        print(f"Interrupted. Next: trueup resume {shlex.quote(options.flow)}", file=sys.stderr)
+        raise
+    show(run, options)
+    return EXIT[run.status]
+
+
+def headline(run: Run) -> dict[str, Any]:
+    return {
+        "run_id": run.run_id,
+        "flow": run.flow,
+        "status": run.status,
+        "start": time.strftime(TIME, time.gmtime(run.manifest["start"])),
+        "usage": run.usage.as_dict(),
+        "saved": run.usage.saved.as_dict(),
+    }
+
+
+def show(run: Run, options: argparse.Namespace) -> None:
+    unfinished = [] if run.status == "done" else run.unfinished
+    commands = list(dict.fromkeys(next_commands(run, options.flow)))
+    if options.json:
+        print_json(
+            headline(run)
+            | {
+                "nodes": (run.summary or {}).get("nodes", {}),
+                "artifacts": {name: values.plain(packed) for name, packed in run.packed.items()},
+                "checkpoints": run.checkpoints if unfinished else {},
+                "failures": run.failures if unfinished else {},
+                "due": run.due if unfinished else None,
+                "next": commands,
+            }
+        )
+        return
+    usage = run.usage
+    spent = f"{usage.requests} sent ({spend(usage)}), {usage.saved.requests} replayed"
+    lines = [f"{run.run_id}  {run.status}  requests: {spent}"]
+    lines += [f"  {entry['target']}: {_standing(entry)}" for entry in unfinished[:MAX_SHOWN]]
+    if len(unfinished) > MAX_SHOWN:
+        lines.append(f"  and {len(unfinished) - MAX_SHOWN} more; --json lists them all")
+    if commands:
+        lines += ["Next:", *(f"  {line}" for line in commands[:-1][:MAX_SHOWN] + commands[-1:])]
+    print(inert("\n".join(lines)))
+
+
+def next_commands(run: Run, flow: str | None) -> Iterator[str]:
+    if run.status in ("done", "running"):
+        return
+    flow = shlex.quote(flow or os.path.relpath(run.manifest["file"]))
+    elsewhere = "" if str(run.state.store) == str(State.local().store) else f" --flow {flow}"
+    for name, entry in run.paused().items():
+        if run.state.read(approval_name(run.run_id, entry["checkpoint"])) is None:
+            yield f"trueup approve {run.run_id} {shlex.quote(name)}{elsewhere}"
+    needs_an_edit = False
+    for target, error in run.failures.items():
+        decision = {"outcome_unknown": DECISION, "effect_failed": "--action retry --reason TEXT"}
+        if error["kind"] in decision:
+            how = decision[error["kind"]]
+            yield f"trueup resolve {run.run_id} {shlex.quote(target)}{elsewhere} {how}"
+        needs_an_edit |= error["kind"] in ("graph", "prompt", "unstorable", "run_changed")
+    yield f"trueup run {flow}" if needs_an_edit else f"trueup resume {flow} {run.run_id}"
+
+
+def _standing(entry: Entry) -> str:
+    if entry["status"] == "paused":
+        point = entry["checkpoint"]
+        payload = one_line(json.dumps(values.plain(point["payload"]), ensure_ascii=False), 200)
+        return f"waits at the checkpoint {point['label']}: {payload}"
+    if "error" not in entry:
+        return "began, and has not ended"
+    error = entry["error"]
+    text = f"{error['kind']}: {error['message']}".replace("\n", "\n    ")
+    if entry["status"] == "retrying":
+        due = time.strftime(TIME, time.gmtime(entry["due"] + 1))
+        return f"attempt {entry['attempt']} failed, and the next is due at {due}. {text}"
+    return f"{text} ({error['where']})" if error["where"] else text
+
+
+def _param(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    try:
+        return name, json_argument(value)
+    except argparse.ArgumentTypeError:
+        return name, value
+
+
+def _module(where: str) -> Any:
+    path = Path(where)
+    is_file = path.suffix == ".py"
+    if is_file and not path.is_file():
+        raise ConfigError(f"There is no file {where}. `trueup init` writes a first workflow.")
+    sys.path.insert(0, str(path.parent.absolute() if is_file else Path.cwd()))
+    # Python trusts compiled code if its source has the same size and the same second.
+    sys.dont_write_bytecode = True
+    try:
+        module = import_module(path.stem if is_file else where)
+    except TrueupError:
+        raise
+    except Exception as error:  # the user's module can raise anything
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [f" ({f.filename}:{f.lineno})" for f in frames if sources.is_project(f.filename)]
+        cause = f"{type(error).__name__}: {error}{own[-1] if own else ''}"
+        raise ConfigError(f"Cannot import {where}: {cause}") from error
+    if is_file and not path.samefile(getattr(module, "__file__", None) or "."):
+        raise ConfigError(f"Python already has a module {path.stem!r}. Rename {where}.")
+    return module

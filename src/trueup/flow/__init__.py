@@ -1,0 +1,30 @@
+"""Workflows whose bodies run again and whose calls replay. See docs/workflows.md."""
+
+from trueup.flow.context import AsyncContext, Context
+from trueup.flow.dag import Dag
+from trueup.flow.errors import (
+    AmbiguousAttemptError,
+    EffectFailed,
+    FlowError,
+    GraphError,
+    OutputConflict,
+    RunChanged,
+    UnstorableValue,
+)
+from trueup.flow.retry import RetryPolicy
+from trueup.flow.run import Run
+
+__all__ = [
+    "AmbiguousAttemptError",
+    "AsyncContext",
+    "Context",
+    "Dag",
+    "EffectFailed",
+    "FlowError",
+    "GraphError",
+    "OutputConflict",
+    "RetryPolicy",
+    "Run",
+    "RunChanged",
+    "UnstorableValue",
+]

@@ -1,0 +1,204 @@
+"""``Dag``: declares a workflow, and is the way to run and look after it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, Unpack, overload
+
+from trueup.calls.caller import LLMCaller
+from trueup.calls.options import count
+from trueup.flow import checkpoints, cleanup, compare, driver, effects, forecast
+from trueup.flow.declarations import Declarations
+from trueup.flow.driver import WORKERS, Means
+from trueup.flow.entries import node_of
+from trueup.flow.errors import GraphError, RunChanged
+from trueup.flow.graph import Body, Node, NodeOptions, Ref
+from trueup.flow.prepared import Flow, checked_params
+from trueup.flow.run import Run, runs_of
+from trueup.flow.state import State
+from trueup.store.protocol import Store
+from trueup.store.receipts import Action
+
+F = TypeVar("F", bound=Body)
+Refs: TypeAlias = Ref | Iterable[Ref]
+KeyRule: TypeAlias = str | Callable[[Any], object] | None
+
+
+class Dag:
+    """A graph of functions. Each run executes them again, and their calls replay.
+
+    Files are named from ``root``, and prompt files from ``prompts`` under it. ``name`` tells
+    workflows apart in a project, and is by default that of the file with the first node. Runs
+    are kept in ``state``, by default the project's ``.trueup/``. The decorators return the
+    function unchanged.
+    """
+
+    def __init__(
+        self,
+        caller: LLMCaller | None = None,
+        root: str | os.PathLike[str] = ".",
+        *,
+        name: str | None = None,
+        params: Mapping[str, Any] | None = None,
+        prompts: str | os.PathLike[str] = "prompts",
+        state: Store | None = None,
+    ) -> None:
+        if not isinstance(caller, LLMCaller | None):
+            raise GraphError(f"A Dag takes an LLMCaller, not a {type(caller).__name__}.")
+        self.caller, self._name = caller, name
+        self.root = Path(os.path.realpath(os.path.expanduser(root)))
+        self.params = checked_params(params)
+        self.state = State.local(self.root) if state is None else State.on(state)
+        self._declared = Declarations(self.root / prompts)
+
+    @property
+    def name(self) -> str:
+        return self._name or self._declared.file_name()
+
+    @overload
+    def node(self, name: F, /) -> F: ...
+    @overload
+    def node(self, name: str | None = None, **options: Unpack[NodeOptions]) -> Callable[[F], F]: ...
+    def node(self, name: Any = None, **options: Unpack[NodeOptions]) -> Any:
+        """Add a node. Its parameters are ``ctx``, ``inputs`` and the names of other nodes."""
+        if callable(name):
+            return self._declared.decorator("node", None, options)(name)
+        return self._declared.decorator("node", name, options)
+
+    def map(
+        self,
+        name: str | None = None,
+        *,
+        over: Ref,
+        key: KeyRule = None,
+        **options: Unpack[NodeOptions],
+    ) -> Callable[[F], F]:
+        """Add a function of each item of ``over``. The results form a list, in input order."""
+        return self._declared.decorator("map", name, options, over, key)
+
+    def scan(
+        self,
+        name: str | None = None,
+        *,
+        over: Ref,
+        start: object = None,
+        key: KeyRule = None,
+        **options: Unpack[NodeOptions],
+    ) -> Callable[[F], F]:
+        """Add a function of each item in turn and the carry so far. The last is the result."""
+        return self._declared.decorator("scan", name, options, over, key, start)
+
+    def mount(self, sub: Dag, namespace: str, inputs: Mapping[str, Ref] | None = None) -> None:
+        """Add the nodes that ``sub`` has now, as ``namespace.node``.
+
+        ``inputs`` says which of this graph's nodes stands for each name in ``sub``.
+        """
+        if not isinstance(sub, Dag) or sub is self:
+            raise GraphError("mount takes another Dag.")
+        self._declared.mount(sub._nodes(), namespace, inputs or {})
+
+    def run(
+        self,
+        targets: Refs | None = None,
+        *,
+        force: Refs | bool = False,
+        params: Mapping[str, Any] | None = None,
+        workers: int = WORKERS,
+        executor: Executor | None = None,
+        progress: bool | None = None,
+    ) -> Run:
+        """Run ``targets``, or all. The calls of the nodes and items in ``force`` are made afresh.
+
+        A failed call or body gives the status ``failed``. A ``FlowError`` or ``PromptError`` is
+        raised, once the work that it does not touch has been done and kept.
+        """
+        means = Means(count("workers", workers, 1), executor, progress)
+        return driver.start(self._flow(targets, force, params), means)
+
+    def resume(
+        self,
+        run_id: str,
+        *,
+        workers: int = WORKERS,
+        executor: Executor | None = None,
+        progress: bool | None = None,
+    ) -> Run:
+        """Do what a run has left. If another process is at it, wait for that first."""
+        means, run = Means(count("workers", workers, 1), executor, progress), self.get_run(run_id)
+        nodes, asked = self._nodes(), run.manifest
+        if gone := [name for name in asked["nodes"] if name not in nodes]:
+            raise RunChanged(
+                f"The run {run_id} of {run.flow!r} cannot be resumed, because the graph changed: "
+                f"{self.name!r} has no node {', '.join(gone)}. Undo that, or start a new run."
+            )
+        scope = asked["targets"], asked["force"], asked["params"]
+        flow = Flow(run.flow, self.root, self.state, nodes, *scope)
+        return driver.resume(flow, run, means)
+
+    def plan(
+        self,
+        targets: Refs | None = None,
+        *,
+        force: Refs | bool = False,
+        params: Mapping[str, Any] | None = None,
+    ) -> forecast.Forecast:
+        """Forecast a run's calls. Bodies are executed, but make no request, effect or write."""
+        return forecast.plan(self._flow(targets, force, params), Means())
+
+    def explain(
+        self, target: Ref, *, params: Mapping[str, Any] | None = None
+    ) -> forecast.Explanation:
+        """Say whether ``node`` or ``node@item`` would replay, and what changed since it ran."""
+        name = self._declared.name_of(target)
+        return forecast.explain(self._flow(node_of(name), False, params), name)
+
+    def approve(self, run_id: str, name: str, data: object = True) -> None:
+        """Answer a checkpoint. On ``resume``, ``ctx.checkpoint`` returns ``data``."""
+        checkpoints.approve(self.get_run(run_id), name, data)
+
+    def resolve(
+        self, run_id: str, target: Ref, action: Action, reason: str, value: object = None
+    ) -> None:
+        """Say what became of an effect with no outcome. With ``done``, it returns ``value``."""
+        name = self._declared.name_of(target)
+        effects.resolve(self.state, self.get_run(run_id).run_id, name, action, reason, value)
+
+    def diff(self, first: str | Run, second: str | Run) -> compare.RunDiff:
+        ids = (run if isinstance(run, str) else run.run_id for run in (first, second))
+        return compare.diff(*map(self.get_run, ids))
+
+    def get_run(self, run_id: str) -> Run:
+        return Run(self.state, run_id)
+
+    def runs(self) -> list[Run]:
+        """This workflow's runs, newest first."""
+        return list(runs_of(self.state, self.name))
+
+    def gc(self, keep: int = cleanup.KEEP) -> cleanup.Swept:
+        """Remove this workflow's finished runs but the newest, and what no other run uses."""
+        return cleanup.sweep(self.state, keep, flow=self.name)
+
+    def _nodes(self) -> dict[str, Node]:
+        """Each node with its caller and params. A subgraph's own caller comes first."""
+        return {
+            name: replace(
+                node, caller=node.caller or self.caller, params={**self.params, **node.params}
+            )
+            for name, node in self._declared.nodes().items()
+        }
+
+    def _flow(
+        self, targets: Refs | None, force: Refs | bool, params: Mapping[str, Any] | None
+    ) -> Flow:
+        if not self.root.is_dir():
+            raise GraphError(f"The root {self.root} is not a folder.")
+        if not (nodes := self._nodes()):
+            raise GraphError("The Dag has no nodes. Add one with @dag.node.")
+        names = self._declared.names_of
+        forced = list(nodes) if force is True else names(force or ())
+        wanted = None if targets is None else names(targets)
+        return Flow(self.name, self.root, self.state, nodes, wanted, forced, params)

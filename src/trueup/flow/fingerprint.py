@@ -1,0 +1,232 @@
+"""Digests of live objects: a function with the code, globals and closures that it can reach.
+
+Source files are not enough, since a file can be edited after its import, a notebook has none,
+and a constant can come from the environment.
+"""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+import sys
+import types
+import typing
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import is_dataclass
+from enum import Enum
+from hashlib import sha256
+from typing import Any
+
+from pydantic import BaseModel
+
+from trueup.flow.sources import is_project, project_file
+
+MAX_OBJECTS = 2_000_000
+
+_HEAP_TYPE = 1 << 9  # the flag of a class that was made while the program ran
+_SCALARS = (types.NoneType, bool, int, float, complex, str, bytes, range, types.EllipsisType)
+_SHOWN_WHOLE = ("datetime", "decimal", "fractions", "pathlib", "uuid", "zoneinfo")  # by repr
+_BY_NAME = ("typing", "typing_extensions", "pydantic_core._pydantic_core", "dataclasses")
+_BY_STATE = ("pydantic", "annotated_types", "string", "types", "argparse")
+_WRAPPERS: dict[type, tuple[str, ...]] = {
+    functools.partial: ("func", "args", "keywords"),
+    functools.cached_property: ("func",),
+    type(functools.cache(len)): ("__wrapped__",),
+    types.MethodType: ("__func__", "__self__"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset"),
+}
+_DESCRIPTORS = ("member_descriptor", "getset_descriptor", "method_descriptor", "_tuplegetter")
+
+
+class Opaque(Exception):
+    """Something whose content cannot be told."""
+
+
+def fingerprint(thing: object) -> str:
+    """Changes when the thing, or any code or data that it reaches, does. Raises ``Opaque``."""
+    return _Walk(with_data=True).digest(thing)
+
+
+def code_fingerprint(function: object) -> str:
+    """The same, but of the code alone, which does not change as a program runs."""
+    return _Walk(with_data=False).digest(function)
+
+
+class _Walk:
+    def __init__(self, with_data: bool) -> None:
+        self.with_data = with_data
+        self.hash = sha256()
+        self.seen: dict[int, tuple[int, object]] = {}  # holding each keeps its id its own
+        self.open: set[int] = set()
+        self.left = MAX_OBJECTS
+        self.name = ""
+
+    def digest(self, thing: object) -> str:
+        try:
+            self.add(thing)
+        except RecursionError:
+            if self.with_data:
+                raise Opaque(f"{self.name} is nested too deeply") from None
+            return ""
+        return self.hash.hexdigest()
+
+    def note(self, *facts: object) -> None:
+        self.hash.update(ascii(facts).encode())
+
+    def add(self, thing: Any) -> None:
+        self.left -= 1
+        if self.left < 0:
+            raise Opaque(f"{self.name} is too large")
+        kind = type(thing)
+        if kind in _SCALARS:
+            if self.with_data:
+                self.note(hex(thing) if kind is int else thing, kind is int)
+        elif kind is types.FunctionType or isinstance(thing, type):
+            if id(thing) in self.seen:
+                return self.note("again", self.seen[id(thing)][0])
+            self.seen[id(thing)] = len(self.seen), thing
+            (self.function if kind is types.FunctionType else self.cls)(thing)
+        elif kind in _WRAPPERS:
+            self.all(getattr(thing, name) for name in _WRAPPERS[kind])
+        elif self.with_data and id(thing) in self.open:
+            self.note("cycle")
+        elif self.with_data:
+            self.open.add(id(thing))
+            self.data(thing)
+            self.open.discard(id(thing))
+        return None
+
+    def all(self, things: Any) -> None:
+        for thing in list(things):
+            self.add(thing)
+        if self.with_data:
+            self.note("end")
+
+    def function(self, function: types.FunctionType) -> None:
+        code = function.__code__
+        if not is_project(code.co_filename):  # its package's version stands for its code
+            self.note(function.__module__, function.__qualname__)
+            names: list[str] = []
+        else:
+            self.note(*_instructions(code))
+            names = list(dict.fromkeys(_names(code)))
+            self.all([function.__defaults__, function.__kwdefaults__, vars(function)])
+            if self.with_data and {"environ", "getenv"}.intersection(names):
+                texts = (text for text in _instructions(code) if isinstance(text, str))
+                self.note([value for text in texts if (value := os.environ.get(text)) is not None])
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            try:
+                value = cell.cell_contents
+            except ValueError:  # not assigned yet
+                continue
+            self.variable(name, value, names)
+        package = function.__globals__.get("__package__")
+        for name in names:
+            if name in function.__globals__:
+                self.variable(name, function.__globals__[name], names)
+            elif self.with_data:  # the body may import it
+                for module in map(sys.modules.get, (name, f"{package}.{name}")):
+                    if project_file(module):
+                        self.variable(name, module, names)
+
+    def variable(self, name: str, value: object, names: list[str], depth: int = 0) -> None:
+        """Of the project's modules, only the attributes in ``names`` count."""
+        if name == "__name__":
+            return
+        self.name = repr(name)
+        if not isinstance(value, types.ModuleType):
+            self.add(value)
+        elif project_file(value) or not hasattr(value, "__file__"):
+            if value.__name__ not in sys.stdlib_module_names and depth < 4:
+                for inner in (inner for inner in names if inner in vars(value)):
+                    self.variable(inner, vars(value)[inner], names, depth + 1)
+        else:
+            self.note(value.__name__)
+
+    def cls(self, cls: type) -> None:
+        module = sys.modules.get(cls.__module__)
+        foreign = module and cls.__module__ != "__main__" and not project_file(module)
+        if foreign and (vars(module).get(cls.__name__) is cls or not cls.__flags__ & _HEAP_TYPE):
+            return self.note(cls.__module__, cls.__qualname__)
+        self.note(cls.__qualname__)
+        self.all(cls.__bases__)
+        for name, value in list(vars(cls).items()):
+            if isinstance(value, types.FunctionType) and name.startswith("__"):
+                if not value.__code__.co_filename.startswith("<string"):  # not generated
+                    self.add(value)
+            elif not name.startswith(("__", "_abc_")) and not _is_enum_table(cls, name):
+                self.name = f"{cls.__name__}.{name}"
+                self.add(value)
+        self.all([cls.__doc__, vars(cls).get("__annotations__")])
+        if issubclass(cls, BaseModel) and self.with_data:
+            for name, field in cls.model_fields.items():
+                self.all([name, *field.__repr_args__()])
+        return None
+
+    def data(self, thing: Any) -> None:
+        kind = type(thing)
+        home = kind.__module__.partition(".")[0]
+        self.add(kind)
+        if isinstance(thing, Enum):
+            self.all([thing.name, thing.value])
+        elif isinstance(thing, dict | types.MappingProxyType):
+            factory = thing.default_factory if isinstance(thing, defaultdict) else None
+            self.all([factory, *thing.items(), getattr(thing, "__dict__", None)])
+        elif isinstance(thing, list | tuple):
+            self.all([*thing, getattr(thing, "__dict__", None)])
+        elif isinstance(thing, set | frozenset):
+            self.note(sorted(map(fingerprint, thing)))
+        elif typing.get_origin(thing) is not None:
+            self.all([typing.get_origin(thing), *typing.get_args(thing)])
+        elif isinstance(thing, types.BuiltinFunctionType):
+            self.all([thing.__qualname__, thing.__self__])
+        elif isinstance(thing, types.ModuleType) and not project_file(thing):
+            self.note(thing.__name__)
+        elif home == "re":
+            self.all([thing.pattern, int(thing.flags)])
+        elif home in _SHOWN_WHOLE or (kind.__module__ in _BY_NAME and " at 0x" not in repr(thing)):
+            self.note(repr(thing))
+        elif isinstance(thing, logging.Logger) or kind.__name__ in _DESCRIPTORS:
+            pass
+        elif isinstance(thing, BaseModel):
+            self.all([vars(thing), thing.__pydantic_extra__, thing.__pydantic_private__])
+        elif is_dataclass(thing) or home in _BY_STATE or _is_plain(kind):
+            slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
+            self.all([getattr(thing, name, None) for name in ("__dict__", *slots)])
+        else:
+            raise Opaque(f"{self.name or 'it'} holds a {kind.__module__}.{kind.__qualname__}")
+
+
+def _is_plain(kind: type) -> bool:
+    """Whether a class is the project's own through and through, so its attributes are all."""
+    bases = (base for base in kind.__mro__ if base.__module__ not in ("abc", "typing"))
+    homes = [base.__module__ for base in bases if base is not object]
+    return all(
+        home == "__main__" or home not in sys.modules or project_file(sys.modules[home])
+        for home in homes
+    )
+
+
+def _is_enum_table(cls: type, name: str) -> bool:
+    return issubclass(cls, Enum) and name[0] == name[-1] == "_" and name != "_member_map_"
+
+
+def _instructions(code: types.CodeType) -> Iterator[object]:
+    """All of a code object but its file and its line numbers."""
+    yield code.co_code, code.co_names, code.co_varnames, code.co_exceptiontable
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _instructions(constant)
+        else:
+            yield sorted(map(ascii, constant)) if isinstance(constant, frozenset) else constant
+
+
+def _names(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names(constant)

@@ -1,0 +1,136 @@
+"""What a worker is given, and what it keeps while a body runs. A job and its tasks pickle."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+from trueup.flow.entries import Entry, Status
+from trueup.flow.errors import Halt
+from trueup.flow.graph import Node
+from trueup.flow.state import State
+from trueup.flow.threads import SharedLoop
+from trueup.flow.values import Classes, Packed, digest, unpack
+from trueup.prompts.folder import PromptFolder, Resolved
+
+if TYPE_CHECKING:
+    from trueup.calls.caller import LLMCaller
+    from trueup.store.key import Key
+    from trueup.store.protocol import Store
+
+
+@dataclass
+class Sitting:
+    """One ``run``, ``resume`` or ``plan``. If ``dry``, nothing is sent, done or written."""
+
+    run_id: str
+    flow: str
+    root: Path
+    state: State
+    params: Mapping[str, Any]
+    force: frozenset[str]
+    left_out: frozenset[str]  # the nodes that the targets do not need
+    code: Mapping[str, str | None]  # the project's loaded files when it began
+    dry: bool = False
+    stopped: bool = False
+    pid: int = field(default_factory=os.getpid)
+    loop: SharedLoop = field(default_factory=SharedLoop)
+    classes: Classes = field(default_factory=Classes)
+    unwritten: dict[Path, bytes] = field(default_factory=dict)  # what a dry run would write
+
+
+@dataclass
+class Job:
+    """All that the items of one node share."""
+
+    sitting: Sitting
+    node: Node
+    caller: LLMCaller | None
+    prompts: PromptFolder
+    packed_inputs: dict[str, Packed]
+    key_parts: dict[str, str] | str = ""  # for a cached node; or why it cannot be reused
+
+    @cached_property
+    def inputs(self) -> dict[str, Any]:
+        return {name: unpack(packed) for name, packed in self.packed_inputs.items()}
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        return {**self.node.params, **self.sitting.params}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "inputs"}
+
+
+class Task(NamedTuple):
+    """One attempt at a node, or at the item ``key``. ``leading`` is the item and the carry."""
+
+    target: str
+    key: str | None = None
+    leading: tuple[Packed, ...] = ()
+    attempt: int = 1
+    failures: int = 0
+    receipt: str | None = None  # of the effect that stopped an earlier attempt
+    expected: str | None = None  # the digest of a finished result that could not be restored
+
+    def entry(self, status: Status) -> Entry:
+        entry = Entry(target=self.target, status=status, start=time.time(), attempt=self.attempt)
+        if self.failures:
+            entry["failures"] = self.failures
+        if self.receipt:
+            entry["receipt"] = self.receipt
+        if self.expected:
+            entry["expected"] = self.expected
+        return entry
+
+
+class Outcome(NamedTuple):
+    entry: Entry
+    pid: int
+    error: BaseException | None = None
+    missed: tuple[Store, Key] | None = None  # in a dry run, the call that has no recording
+
+
+class Trace:
+    """What one attempt has done so far."""
+
+    def __init__(self, job: Job, task: Task) -> None:
+        self.job, self.task, self.sitting = job, task, job.sitting
+        self.entry = task.entry("done")
+        self.prompts: dict[str, Resolved] = {}
+        self.written: dict[str, bytes] = {}  # kept only for a cached node
+        self.unreusable = ""  # why the result depends on more than its key covers
+        self.error: BaseException | None = None  # it stands even if the body catches it
+        self.missed: tuple[Store, Key] | None = None
+
+    @property
+    def forced(self) -> bool:
+        force = self.sitting.force
+        return self.job.node.name in force or self.task.target in force
+
+    def go_on(self) -> None:
+        """Nothing is begun after Ctrl-C, nor by a body that caught its own halt."""
+        if self.sitting.stopped or self.entry["status"] != "done":
+            raise Halt
+
+    def halt(self, status: Status, error: BaseException | None = None) -> NoReturn:
+        self.entry["status"], self.error = status, error
+        raise error or Halt
+
+    def read(self, path: str | os.PathLike[str]) -> bytes:
+        """Read a file, and note it as something that the result depends on."""
+        file, reads = self.sitting.root / path, self.entry.setdefault("reads", {})
+        planned = self.sitting.unwritten.get(file.resolve()) if self.sitting.dry else None
+        name = Path(path).as_posix()
+        try:
+            data = file.read_bytes() if planned is None else planned
+        except OSError:
+            reads.setdefault(name, None)
+            raise
+        reads.setdefault(name, digest(data))
+        return data

@@ -1,0 +1,101 @@
+"""A run's append-only history, and the lease that lets one process at a time add to it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+
+from trueup.calls.events import log
+from trueup.errors import ConfigError, StoreError
+from trueup.flow.entries import Entry
+from trueup.flow.state import Folder, State, is_secret
+from trueup.flow.values import digest
+from trueup.store.receipts import Claim, Receipt, Receipts
+
+# Each entry is written at once, until they come faster than this. Then they go in batches, and
+# a kill can cost the last few a second run of their bodies, in which calls replay.
+BURST = 64
+WRITES_PER_SECOND = 20
+POLL = 0.05
+_LEASE = "lease"
+
+
+class Journal:
+    def __init__(self, state: State, run_id: str) -> None:
+        self.state, self.run_id = state, run_id
+        self.folder = f"logs/{run_id}/"
+        self.summary = f"{self.folder}summary.json"
+        self.segments = 0
+        self.unwritten: list[Entry] = []
+        self._leases = Receipts(Folder(state.store, self.folder))
+        self._credit, self._credited = float(BURST), time.monotonic()
+
+    def __iter__(self) -> Iterator[Entry]:
+        """Every entry, oldest first. Afterwards ``flush`` adds to the end."""
+        known = (self.state.read(self.summary) or {}).get("segments", 0)
+        names = (name.removeprefix(self.folder) for name in self.state.names(f"{self.folder}0"))
+        known = max([known, *(int(name[:8]) + 1 for name in names if name[:8].isdecimal())])
+        for number in count():
+            if (entries := self.state.read(self._segment(number))) is None:
+                if number < known:
+                    raise self.state.damaged(self._segment(number), "it is missing")
+                self.segments = number
+                return
+            yield from entries
+
+    def may_write(self) -> bool:
+        now = time.monotonic()
+        self._credit = min(self._credit + (now - self._credited) * WRITES_PER_SECOND, BURST)
+        self._credited = now
+        return self._credit >= 1
+
+    def flush(self) -> None:
+        if not self.unwritten:
+            return
+        entries = self.unwritten
+        if is_secret(entries):
+            entries = list(map(_withheld, entries))
+        if not self.state.create(self._segment(self.segments), entries):
+            raise StoreError(f"Another process has taken over the run {self.run_id}.")
+        self.segments += 1
+        self.unwritten = []
+        self._credit = max(self._credit - 1, 0)
+
+    def holder(self) -> Receipt | None:
+        """The lease, if it was taken and not given back."""
+        lease = self._leases.get(_LEASE)
+        return lease if lease is not None and lease.state == "claimed" else None
+
+    @contextmanager
+    def lease(self) -> Iterator[bool]:
+        """Hold the run, once no live process does. Gives whether it had to wait for one."""
+        waited = False
+        while not isinstance(claim := self._leases.claim(_LEASE, {}), Claim):
+            if not claim.is_running:
+                with suppress(ConfigError):  # another process got there first
+                    self._leases.resolve(_LEASE, "retry", "its process died")
+                continue
+            if not waited:
+                pid = claim.history[-1]["owner"]["pid"]
+                log.warning("Waiting for process %s, which is running %s.", pid, self.run_id)
+            waited = True
+            time.sleep(POLL)
+        with claim:
+            try:
+                yield waited
+            finally:
+                with suppress(StoreError):  # a lease that nobody holds is taken over
+                    claim.release()
+
+    def _segment(self, number: int) -> str:
+        return f"{self.folder}{number:08d}.json"
+
+
+def _withheld(entry: Entry) -> Entry:
+    if not is_secret(entry.get("value")):
+        return entry
+    entry = entry.copy()
+    entry["withheld"] = digest(entry.pop("value"))
+    return entry

@@ -1,0 +1,169 @@
+"""Starts each node when its dependencies are done, and journals what comes back."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor, Future
+from queue import Empty, SimpleQueue
+
+from trueup.calls.many import DOOMING
+from trueup.flow import work
+from trueup.flow.entries import Entry, Status
+from trueup.flow.graph import Node
+from trueup.flow.job import Job, Outcome, Task
+from trueup.flow.journal import POLL, Journal
+from trueup.flow.spread import SPREADS, Recall, Spread
+from trueup.flow.values import Packed
+
+# After one of these, a node's other items would only be paid for and fail as well.
+_ENDS_THE_NODE = DOOMING | {"graph", "unstorable", "unsupported_type"}
+
+
+class Watcher:
+    """Hears of a run's progress, on the thread that started the run."""
+
+    def opened(self, spread: Spread) -> None: ...
+
+    def finished(self, spread: Spread, outcome: Outcome) -> None: ...
+
+
+class Scheduler:
+    """With no ``journal`` it keeps no history, as a forecast needs."""
+
+    def __init__(
+        self,
+        nodes: Mapping[str, Node],
+        job_for: Callable[[Node, dict[str, Packed]], Job],
+        recall: Recall,
+        journal: Journal | None,
+        watcher: Watcher,
+    ) -> None:
+        self.nodes, self.job_for, self.recall = nodes, job_for, recall
+        self.journal, self.watcher = journal, watcher
+        self.values: dict[str, Packed] = {}
+        self.statuses: dict[str, Status] = {}  # a node that never began has none
+        self.errors: dict[str, BaseException] = {}
+        self._unmet = {name: len(node.needs) for name, node in nodes.items()}
+        self._dependants: dict[str, list[str]] = {name: [] for name in nodes}
+        for name, node in nodes.items():
+            for need in node.needs:
+                self._dependants[need].append(name)
+        self._ready = deque(name for name, unmet in self._unmet.items() if not unmet)
+        self._active: deque[Spread] = deque()
+        self._out: dict[Future[list[Outcome]], tuple[Spread, list[Task]]] = {}
+        self._back: SimpleQueue[Future[list[Outcome]]] = SimpleQueue()
+        self._unannounced: dict[str, Task] = {}
+        self._urgent = self._broken = False
+
+    def run(self, executor: Executor, workers: int) -> None:
+        try:
+            while True:
+                while self._ready and not self._broken:
+                    self._open(self.nodes[self._ready.popleft()])
+                batches = self._batches(workers)
+                self._write()
+                for spread, tasks in batches:
+                    future = executor.submit(work.perform, spread.job, tasks)
+                    self._out[future] = spread, tasks
+                    future.add_done_callback(self._back.put)
+                if not self._out:
+                    return
+                self._collect()
+        finally:
+            for future in self._out:
+                future.cancel()
+            self._urgent = True
+            self._write()
+
+    def _open(self, node: Node) -> None:
+        inputs = {local: self.values[name] for local, name in node.deps.items()}
+        try:
+            spread = SPREADS[node.kind](self.job_for(node, inputs), self.recall)
+            self._log(spread.open(self.values[node.over] if node.over else None))
+        except Exception as error:  # from the user's key or fingerprint, or about their items
+            entry = Entry(target=node.name, status="failed", start=time.time())
+            work.note_error(entry, error)
+            self._log(entry)
+            self.statuses[node.name], self.errors[node.name] = "failed", error
+            self._broken = True  # so that no more is paid for a run that cannot end well
+            return
+        self.watcher.opened(spread)
+        if spread.queue:
+            self._active.append(spread)
+        else:
+            self._close(spread)
+
+    def _batches(self, workers: int) -> list[tuple[Spread, list[Task]]]:
+        """Nodes take turns, so that a long map does not hold up the others."""
+        batches: list[tuple[Spread, list[Task]]] = []
+        while self._active and len(self._out) + len(batches) < workers and not self._broken:
+            spread = self._active.popleft()
+            if not spread.queue:
+                continue
+            tasks = spread.batch(workers)
+            batches.append((spread, tasks))
+            self._unannounced[tasks[0].target] = tasks[0]
+            self._urgent = self._urgent or spread.job.node.retry is not None
+            spread.out += 1
+            if spread.queue:
+                self._active.append(spread)
+        return batches
+
+    def _collect(self) -> None:
+        unwritten = self.journal is not None and (self.journal.unwritten or self._unannounced)
+        try:
+            self._take(self._back.get(timeout=POLL if unwritten else None))
+            while True:
+                self._take(self._back.get_nowait())
+        except Empty:
+            return
+
+    def _take(self, future: Future[list[Outcome]]) -> None:
+        spread, tasks = self._out.pop(future)
+        self._unannounced.pop(tasks[0].target, None)
+        outcomes, was_queued = future.result(), bool(spread.queue)
+        spread.out -= 1
+        if not spread.is_abandoned:
+            spread.queue.extendleft(reversed(tasks[len(outcomes) :]))
+        for task, outcome in zip(tasks, outcomes, strict=False):
+            entry = outcome.entry
+            self._log(entry)
+            spread.take(task, entry)
+            spread.quick = spread.quick + 1 if entry["seconds"] < work.SLICE / 2 else 0
+            self.watcher.finished(spread, outcome)
+            if outcome.error is not None:
+                self.errors[task.target] = outcome.error
+                if entry["error"]["kind"] in _ENDS_THE_NODE:
+                    spread.abandon()
+        if spread.queue and not was_queued:
+            self._active.append(spread)
+        elif not spread.queue and not spread.out:
+            self._close(spread)
+        # A result is on record before anything is built on it, or an effect could come back
+        # after a kill with other arguments, and pass for a new one.
+        self._urgent = self._urgent or spread.job.node.kind == "scan"
+
+    def _close(self, spread: Spread) -> None:
+        self._log(spread.close())
+        self.statuses[spread.name] = spread.status
+        self._urgent = True
+        if spread.status == "done":
+            self.values[spread.name] = spread.value
+            for name in self._dependants[spread.name]:
+                self._unmet[name] -= 1
+                if not self._unmet[name]:
+                    self._ready.append(name)
+
+    def _log(self, entry: Entry | None) -> None:
+        if entry is not None and self.journal is not None:
+            self.journal.unwritten.append(entry)
+
+    def _write(self) -> None:
+        journal = self.journal
+        if journal is not None and (journal.may_write() or self._urgent):
+            journal.unwritten += [task.entry("running") for task in self._unannounced.values()]
+            journal.flush()
+            self._unannounced.clear()
+            self._urgent = False

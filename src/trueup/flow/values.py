@@ -1,0 +1,200 @@
+"""Results as JSON data, and back. Each reader gets its own copy, in a first run as in a resume.
+
+A model is packed as ``{"$model": tag, "json": text}``. Stored state never causes an import: a
+tag is only matched against classes that are already loaded.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+import sys
+from enum import Enum
+from functools import lru_cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from pydantic import BaseModel
+from pydantic_core import from_json, to_json
+
+from trueup.flow.errors import UnstorableValue
+
+MAX_DEPTH = 64
+MODEL, ESCAPED = "$model", "$dict"
+
+Packed: TypeAlias = Any
+
+
+class Unrestorable(Exception):
+    """What was stored does not give the value back, so its body has to run again."""
+
+
+class _Tag(str):
+    """A model's name in storage, which in this process also holds the class."""
+
+    model: type[BaseModel]
+    instance: BaseModel | None = None  # set if its JSON loses something
+
+
+class _Unfit(Exception):
+    path = ""
+
+
+def pack(value: object, what: str) -> Packed:
+    """Raises ``UnstorableValue``, which begins with ``what``."""
+    try:
+        return _pack(value, 0)
+    except _Unfit as unfit:
+        where = f" at {unfit.path[:200]}" if unfit.path else ""
+        raise UnstorableValue(
+            f"{what} cannot be stored: it has {unfit}{where}. Use JSON data or pydantic models."
+        ) from None
+
+
+def unpack(packed: Packed) -> Any:
+    if type(packed) is list:
+        return [unpack(item) for item in packed]
+    if type(packed) is not dict:
+        return packed
+    if (tag := packed.get(MODEL)) is None:
+        return {name: unpack(item) for name, item in packed.get(ESCAPED, packed).items()}
+    if tag.instance is not None:
+        return copy.deepcopy(tag.instance)
+    value = tag.model.model_validate_json(packed["json"])
+    value.model_fields_set.difference_update(packed.get("unset", ()))
+    return value
+
+
+def plain(packed: Packed) -> Any:
+    """The value with each model as a dict. It needs no class."""
+    if type(packed) is list:
+        return [plain(item) for item in packed]
+    if type(packed) is not dict:
+        return packed
+    if MODEL in packed:
+        return from_json(packed["json"])
+    return {name: plain(item) for name, item in packed.get(ESCAPED, packed).items()}
+
+
+def digest(data: object) -> str:
+    return sha256(data if isinstance(data, bytes) else to_json(data)).hexdigest()
+
+
+def is_lossy(packed: Packed) -> bool:
+    if type(packed) is dict:
+        if MODEL in packed:
+            return "lossy" in packed
+        return any(map(is_lossy, packed.get(ESCAPED, packed).values()))
+    return type(packed) is list and any(map(is_lossy, packed))
+
+
+class Classes:
+    """Finds the classes of stored models among those that are loaded."""
+
+    def __init__(self) -> None:
+        self._tags: dict[str, _Tag] = {}
+
+    def attach(self, stored: Any) -> Packed:
+        """Make stored data fit for ``unpack``, in place. Raises ``Unrestorable``."""
+        if type(stored) is list:
+            for item in stored:
+                self.attach(item)
+        elif type(stored) is dict and MODEL not in stored:
+            for item in stored.get(ESCAPED, stored).values():
+                self.attach(item)
+        elif type(stored) is dict and not isinstance(stored[MODEL], _Tag):
+            if stored[MODEL] not in self._tags:
+                self._tags = {tag: tag for tag in map(_tag, _models(BaseModel))}
+            if "lossy" in stored or stored[MODEL] not in self._tags:
+                raise Unrestorable
+            tag = self._tags[stored[MODEL]]
+            try:
+                unpack({**stored, MODEL: tag})
+            except Exception as error:  # the user's validators can raise anything
+                raise Unrestorable from error
+            stored[MODEL] = tag
+        return stored
+
+
+def _models(base: type[BaseModel]) -> list[type[BaseModel]]:
+    """Oldest first, so that a class which was defined again wins."""
+    return [model for child in base.__subclasses__() for model in (child, *_models(child))]
+
+
+@lru_cache(maxsize=4096)
+def _tag(model: type[BaseModel]) -> _Tag:
+    # By file, since one script is __main__ when it is run and has its name when it is imported.
+    file = getattr(sys.modules.get(model.__module__), "__file__", None)
+    home = Path(file).stem if file else model.__module__
+    shape = digest([model.__module__.rpartition(".")[0], *model.model_fields])
+    tag = _Tag(f"{home}:{model.__qualname__}:{shape[:8]}")
+    tag.model = model
+    return tag
+
+
+def _pack(value: Any, depth: int) -> Packed:
+    kind = type(value)
+    if kind is str:
+        if not value.isascii():
+            _serialised(to_json, value)
+        return value
+    if value is None or kind is int or kind is bool:
+        return value
+    if depth > MAX_DEPTH:
+        raise _Unfit(f"more than {MAX_DEPTH} levels, or a cycle,")
+    if isinstance(value, BaseModel):
+        return _pack_model(value)
+    if isinstance(value, dict | list | tuple):
+        return _pack_container(value, depth + 1)
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise _Unfit(f"the number {value}")
+        return float(value)
+    if isinstance(value, str | int):
+        base = str.__str__(value) if isinstance(value, str) else int(value)
+        return _pack(value.value if isinstance(value, Enum) else base, depth + 1)
+    raise _Unfit(f"a value of type {kind.__name__}")
+
+
+def _pack_container(value: Any, depth: int) -> Packed:
+    step: Any = None
+    try:
+        if not isinstance(value, dict):
+            items = []
+            for step, item in enumerate(value):  # noqa: B007
+                items.append(_pack(item, depth))
+            return items
+        fields = {}
+        for step, item in value.items():
+            if not isinstance(step, str):
+                raise _Unfit("a key that is not text")
+            fields[_pack(step, depth)] = _pack(item, depth)
+    except _Unfit as unfit:
+        unfit.path = f"[{step!r}]{unfit.path}"
+        raise
+    return {ESCAPED: fields} if MODEL in fields or ESCAPED in fields else fields
+
+
+def _pack_model(value: BaseModel) -> Packed:
+    model = type(value)
+    text = _serialised(value.model_dump_json, by_alias=True, round_trip=True, warnings=False)
+    packed = {MODEL: _tag(model), "json": text}
+    if unset := model.model_fields.keys() - value.model_fields_set:
+        packed["unset"] = sorted(unset)
+    try:
+        exact = unpack(packed) == value
+    except Exception:  # the user's validators can raise anything
+        exact = False
+    if not exact:  # excluded or private fields, or a validator that changes its own output
+        packed[MODEL] = tag = _Tag(packed[MODEL])
+        tag.instance = _serialised(copy.deepcopy, value)
+        packed["lossy"] = True
+    return packed
+
+
+def _serialised(dump: Any, *arguments: Any, **options: Any) -> Any:
+    try:
+        return dump(*arguments, **options)
+    except (ValueError, TypeError) as error:
+        raise _Unfit(f"a value with no JSON form ({error})") from None

@@ -1,0 +1,139 @@
+"""Runs bodies. This is all that an executor is handed, here or in another process."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import time
+import traceback
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from trueup import credentials
+from trueup.errors import CacheMiss, TrueupError
+from trueup.flow import sources, values
+from trueup.flow.context import AsyncContext, Context
+from trueup.flow.effects import Unavailable
+from trueup.flow.entries import Entry
+from trueup.flow.errors import GraphError, Halt, RunChanged, UnstorableValue
+from trueup.flow.job import Job, Outcome, Task, Trace
+from trueup.flow.reuse import Reuse
+from trueup.prompts.material import clip
+from trueup.prompts.spec import CarryRef, FileRef, InputRef, ItemRef, Source
+from trueup.prompts.template import PromptError
+
+SLICE = 0.1  # seconds after which the rest of a batch is handed back
+MAX_MESSAGE = 4000
+
+
+def perform(job: Job, tasks: Sequence[Task]) -> list[Outcome]:
+    """The outcomes of the first tasks: at least one, and as many as prove quick and succeed."""
+    outcomes, deadline = [], time.monotonic() + SLICE
+    for task in tasks:
+        outcomes.append(outcome := _attempt(Trace(job, task)))
+        if outcome.error is not None or job.sitting.stopped or time.monotonic() > deadline:
+            break
+    if job.sitting.pid != os.getpid():
+        job.sitting.loop.close()
+        return list(map(_sent_home, outcomes))
+    return outcomes
+
+
+def note_error(entry: Entry, error: BaseException) -> None:
+    """Describe a failure, and the last line of the user's code on its way."""
+    if isinstance(error, CacheMiss):  # its diff reads the whole store, and quotes the prompt
+        message = f"{error.args[0]} `trueup explain` says what changed."
+    else:
+        message = f"{'' if isinstance(error, TrueupError) else f'{type(error).__name__}: '}{error}"
+    places = [
+        f"{frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if sources.is_project(frame.f_code.co_filename)
+    ]
+    entry["error"] = {
+        "kind": error.kind if isinstance(error, TrueupError) else "exception",
+        "message": clip(credentials.scrub(message), MAX_MESSAGE).encode(errors="replace").decode(),
+        "where": places[-1] if places else "",
+    }
+
+
+def _attempt(trace: Trace) -> Outcome:
+    entry, node = trace.entry, trace.job.node
+    try:
+        leading = [values.unpack(packed) for packed in trace.task.leading]
+        ctx = (AsyncContext if inspect.iscoroutinefunction(node.body) else Context)(trace)
+        for spec in node.prompt_specs:
+            trace.prompts[spec.name] = trace.job.prompts.resolve(
+                spec, partial(_look_up, trace.job, leading, ctx)
+            )
+        reuse = None if node.cache == "off" else Reuse(trace)
+        if reuse is None or not reuse.restore():
+            entry["value"] = _body(trace, ctx, leading)
+            if reuse is not None:
+                reuse.keep()
+    except (Exception, Halt, BaseExceptionGroup) as error:
+        entry.pop("value", None)
+        if entry["status"] == "done":
+            _fail(trace, error)
+    if trace.error is not None:
+        note_error(entry, trace.error)
+    entry["seconds"] = round(time.time() - entry["start"], 6)
+    return Outcome(entry, os.getpid(), trace.error, trace.missed)
+
+
+def _body(trace: Trace, ctx: Context | AsyncContext, leading: list[Any]) -> values.Packed:
+    job, node = trace.job, trace.job.node
+    inputs = job.inputs
+    supplied = {"ctx": ctx, "inputs": inputs}
+    named = {name: supplied[name] if name in supplied else inputs[name] for name in node.named}
+    value = node.body(*leading, **named)
+    if inspect.iscoroutine(value):
+        value = trace.sitting.loop.run(value)
+    for name, effect in ctx.begun_effects if isinstance(ctx, AsyncContext) else ():
+        if inspect.getcoroutinestate(effect) != inspect.CORO_CLOSED:
+            raise GraphError(f"The {node} is async, so it must await ctx.effect({name!r}, ...).")
+    if trace.entry["status"] != "done":  # the body caught what was meant to stop it
+        raise Halt
+    if type(value) is Unavailable:
+        bool(value)
+    try:
+        packed = values.pack(value, f"The result of {trace.task.target}")
+    except UnstorableValue as error:
+        raise UnstorableValue(f"{error} See the {node}.") from None
+    if trace.task.expected not in (None, trace.task.expected and values.digest(packed)):
+        raise RunChanged(
+            f"The result of {trace.task.target} could not be restored, and running it again gave "
+            "another, on which the finished work does not rest. Start a new run."
+        )
+    return packed
+
+
+def _fail(trace: Trace, error: BaseException) -> None:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    entry, node = trace.entry, trace.job.node
+    if isinstance(error, PromptError):
+        error.args = (f"In {trace.task.target}, of the {node}: {error}",)
+    entry["status"], trace.error = "failed", error
+    entry["failures"] = failures = trace.task.failures + 1
+    if node.retry and (delay := node.retry.delay(failures, error)) is not None:
+        entry["status"], entry["due"] = "retrying", time.time() + delay
+
+
+def _look_up(job: Job, leading: list[Any], ctx: Context | AsyncContext, source: Source) -> Any:
+    if isinstance(source, ItemRef | CarryRef):
+        return leading[isinstance(source, CarryRef)]
+    if isinstance(source, FileRef):
+        try:
+            return ctx.read_text(source.file)
+        except OSError as error:
+            raise PromptError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    return (job.inputs if isinstance(source, InputRef) else job.params)[source.name]
+
+
+def _sent_home(outcome: Outcome) -> Outcome:
+    """Only trueup's errors are sure to survive the way from another process."""
+    if outcome.error is None or isinstance(outcome.error, TrueupError):
+        return outcome
+    return outcome._replace(error=RuntimeError(outcome.entry["error"]["message"]))

@@ -1,0 +1,43 @@
+"""Templates that have slots and no logic."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+
+from trueup.errors import ConfigError
+
+_SLOT = re.compile(r"\{\{ *([^\W\d]\w*) *\}\}")
+
+
+class PromptError(ConfigError):
+    """A prompt cannot be built. Nothing was sent."""
+
+    kind = "prompt"
+
+
+def render_template(text: str, slots: Mapping[str, str | int | float]) -> str:
+    """Fill each ``{{name}}`` in one pass. Missing and surplus slots raise ``PromptError``."""
+    check_slots(text, slots.keys(), "The template")
+    for name, value in slots.items():
+        if not isinstance(value, str | int | float):
+            raise PromptError(
+                f"The slot {name!r} was given a {type(value).__name__}. "
+                "Pass text, or put data through inject()."
+            )
+    return _SLOT.sub(lambda slot: str(slots[slot[1]]), text)
+
+
+def check_slots(text: str, given: Collection[str], where: str) -> None:
+    wanted = set(_SLOT.findall(text))
+    faults = []
+    if missing := wanted.difference(given):
+        faults.append(f"missing a value for {_listed(missing)}")
+    if surplus := set(given) - wanted:
+        faults.append(f"given the surplus {_listed(surplus)}, which it does not have")
+    if faults:
+        raise PromptError(f"{where} is {', and is '.join(faults)}.")
+
+
+def _listed(names: set[str]) -> str:
+    return ", ".join(sorted(f"{{{{{name}}}}}" for name in names))
