@@ -63,6 +63,11 @@ def test_a_repeat_never_makes_a_lossy_reading_a_value(text, output, code):
     assert rejected(text, output, problems).problems == problems
 
 
+def test_an_unfilled_form_is_not_confirmed_by_repeating_it():
+    form = '{"name": "<string>", "email": "<string>"}'
+    assert len(rejected(form, Contact, rejected(form, Contact).problems).problems) == 2
+
+
 def test_one_rejection_lists_all_that_is_wrong_and_the_fixes_made():
     error = rejected('```json\n{"name": "<name>", "age": true,}\n```', Contact)
     assert {each.where: each.got for each in error.problems} == {

@@ -15,12 +15,15 @@ from trueup.replies.patterns import lazy
 from trueup.replies.shape import Shape, fold
 from trueup.replies.syntax import BadSyntax, Parser
 
-_OPENING = lazy(r"[{\[\uff5b\uff3b]|\b[A-Z]\w{0,80}\((?=\s{0,80}\w{1,80}=)")
+_OPENING = lazy(
+    r"[{\uff5b\uff3b]|(?<!\x1b)\[(?!\[? ## \w+ ## \]\])|\b[A-Z]\w{0,80}\((?=\s{0,80}\w{1,80}=)"
+)
 _BRACKET = lazy(r'\\.|"(?>(?:[^"\\\n]++|\\.)*)"?|[{}\[\]]')
 _LEAD_IN = r"(?>(?:[\s{\[\uff5b\uff3b\u200b\ufeff]++|(?://|#)[^\n]*+|/\*.{0,400}?(?:\*/|\Z)|\\n)+)"
 _DATA_START = lazy(
     rf"(?:{_LEAD_IN}|\w++\()\s*+(?:(\\?[\"'“\u2018]|\Z)|([-\d])|([\w ]{{1,80}})[:=])?", re.DOTALL
 )
+_COLOUR = lazy(r"\x1b\[[\d;]{0,20}[mK]")
 _MAX_STRICT_FAILURES = 8  # each costs as much as the text before it is long
 
 
@@ -54,7 +57,7 @@ class Scan:
         self.found: list[Candidate] = []
         self.had_reasoning = False
         self._run()
-        self.tail = "".join(self._prose)
+        self.tail = self._take_prose()
         for candidate, following in zip(self.found, self.found[1:], strict=False):
             candidate.after = following.before
         if self.found:
@@ -155,9 +158,12 @@ class Scan:
         return bool(found[3]) and fold(found[3]) in self._shape.names
 
     def _add(self, start: int, end: int, **details: Any) -> int:
-        self.found.append(Candidate(self._text[start:end], "".join(self._prose), **details))
-        self._prose = []
+        self.found.append(Candidate(self._text[start:end], self._take_prose(), **details))
         return end
+
+    def _take_prose(self) -> str:
+        prose, self._prose = "".join(self._prose), []
+        return _COLOUR.sub("", prose) if "\x1b" in prose else prose
 
 
 def _balanced_end(text: str, start: int) -> int | None:

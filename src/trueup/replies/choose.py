@@ -47,6 +47,9 @@ def choose(scan: Scan, shape: Shape, fitter: Fitter) -> Choice | None:
     found = [each for each in found if not each.problem]
     if not found or any(_is_fragment(each, shape) for each in found[:_MAX_RIVALS]):
         return None
+    if isinstance(found[-1].data, dict) and "array" not in shape.kinds and len(scan.found) == 1:
+        # A stray comma. Where a list is wanted, it would show that more was to come.
+        found[0].after = re.sub(r"\A,(?=\s*+(?:```|\Z))", "", found[0].after)
     for each in found:
         if each is found[-1] or not _SEPARATOR.fullmatch(each.after):
             _check_debris(each)
@@ -67,6 +70,8 @@ def choose(scan: Scan, shape: Shape, fitter: Fitter) -> Choice | None:
         else " ".join(each.before for each in scan.found[: start + 1])
     )
     after = " ".join(each.after for each in scan.found[end:])
+    if len(found) > 1:  # "or" led to the same value again, since there is no rival
+        after = re.sub(r"(?i)\A\W*+or\b", "", after)
     framing = _framing(before, after, len(found) > 1 and first is last)
     if "prose" in framing:
         prose.check_context(before, after, _says_nothing(data), notes)

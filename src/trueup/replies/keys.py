@@ -23,6 +23,7 @@ _PROSE_FIELDS = REMARKS | {"description", "summary", "details", "remarks", "why"
 # What any value of a field with such a name holds.
 _TELLTALES = {"phone": r"\d{3}", "email": "@", "url": r"[./]"}
 _WHEN = lazy(rf"\d|day|morrow|week|month|year|night|noon|{'|'.join(MONTHS)}", re.IGNORECASE)
+_FAILURE = lazy(r"[45]\d\d|\w*error|fail(?:ed|ure)?|not[_ ]found|refus(?:ed|al)", re.IGNORECASE)
 _MAX_COMPARED = 200
 
 
@@ -41,8 +42,9 @@ def is_error(data: Any) -> bool:
 def _reports_error(key: str, value: Any) -> bool:
     if fold(key) in ("success", "ok"):
         return value is False
-    if fold(key) == "status":
-        return value in ("error", "failed", "failure")
+    if fold(key) in ("status", "code", "statuscode", "httpstatus", "type", "object"):
+        word = value.text if isinstance(value, Number) else value
+        return isinstance(word, str | int) and _FAILURE.fullmatch(str(word)) is not None
     return fold(key) in ERRORS and not is_empty(value) and value is not False
 
 
@@ -67,6 +69,8 @@ def judge_unknown(
         if not keeps:
             notes.reject("unknown_key", f"Most of these keys are unknown. {offer}", path)
         return
+    # An object that is mostly about something else may share a key with ours by chance.
+    foreign = sum(fold(key) not in REMARKS for key in unknown) >= 3 * len(filled)
     for key, value in unknown.items():
         where, got = (*path, key), shown(value)
         near = next((name for name in absent if _is_typo(key, name, record)), None)
@@ -86,7 +90,7 @@ def judge_unknown(
             notes.reject("unknown_key", f"Unknown key. {offer}", where, got)
         elif not keys_in(value).isdisjoint(absent):
             notes.reject("misplaced_key", f"Move these keys up one level. {offer}", where, got)
-        elif not is_empty(value) and (not filled or _may_matter(key, value, vacant, record, names)):
+        elif not is_empty(value) and (foreign or _may_matter(key, value, vacant, record, names)):
             notes.doubt("unknown_key", f"Unknown key, which will be ignored. {offer}", where, got)
 
 

@@ -28,6 +28,7 @@ _REFUSALS = (
     *("i cannot help with", "i can't help with", "i cannot assist", "i can't assist"),
     *("i'm sorry, but i can", "i'm sorry, i can"),
 )
+_DECLINED = r"\b(?:help|assist|comply|do that|provide|answer|fulfil+|complete|process|generate)\b"
 
 _ELLIPSIS = r"(?:\.{3,}|…)(?:[ (\w]{0,40}\b(?:more|rest|others?|etc|so on|omitted)\b.{0,60})?|\?\?+"
 _BRACKETED = r"[<\[{]{1,2} ?([A-Za-z][\w ,|/.'-]{0,80}|\.\.\.)[>\]}]{1,2}"
@@ -45,8 +46,8 @@ def is_placeholder(text: str, key: str, nullable: bool) -> bool:
     lower = text.lower()
     if lower in TYPE_WORDS or lower in GAP_WORDS or (nullable and lower in NULL_WORDS):
         return True
-    if lower.startswith(_REFUSALS):
-        return True
+    if lower.startswith(_REFUSALS):  # "I'm sorry, but I can't recommend it" is a review
+        return re.search(_DECLINED, lower) is not None
     if lower.startswith(_PROMPTS):
         return re.fullmatch(_PROMPT, lower) is not None
     if text[0] not in _OPENERS:

@@ -110,6 +110,7 @@ def check_context(before: str, after: str, empty: bool, notes: Notes) -> None:
         or _in_passing(lead, before, after)
         or _RETRACTS.search(after)
         or _HEDGES.search(after)
+        or _in_a_program(before, after)
         or _CONTINUES.search(after)
         or re.search(r"(?i)\b(?:first \d+ of|only the first|partial list)\b", before)
     )
@@ -119,12 +120,26 @@ def check_context(before: str, after: str, empty: bool, notes: Notes) -> None:
         notes.reject("disowned", message, (), _around(found))
 
 
+def _in_a_program(before: str, after: str) -> re.Match[str] | None:
+    """A value assigned to a name, which the code after it goes on to change."""
+    assigned = re.search(r"(\w+)(?:: ?[\w\[\], .]{1,60})? ?= ?\Z", before[-200:])
+    if assigned is None:
+        return None
+    name = re.escape(assigned[1])
+    return re.search(
+        rf"\b{name}(?:\[|\.\w+(?:\(| *[-+|]?= )| *[-+|]?= )", after.partition("```")[0]
+    )
+
+
 def _in_passing(lead: str, before: str, after: str) -> re.Match[str] | None:
     """A value in the middle of a sentence that does not present it as the answer."""
     if not re.search(r"\w `?\Z", before[-3:]) or re.search(r"\b(?:is|are|as)\W*\Z", lead[-9:]):
         return None
     if negated := re.search(r"(?i)\bnot\W*\Z", lead[-9:]):
         return negated
+    offered = re.fullmatch(r"(?i)\W*(?:I['\u2019]d |you can )?(?:use|try)\W*", lead)
+    if offered and not re.search(r"(?i)\b(?:if|when|unless|to|instead|as|but|then)\b", after[:200]):
+        return None
     return None if re.match(r"(?i)\W*(?:here|sure)", lead) else re.match(r"`?,? [a-z]", after)
 
 

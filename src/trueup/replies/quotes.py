@@ -37,8 +37,9 @@ _FOLLOWERS = {
     for closer, pattern in {
         "": rf"{_SPACE}(?:{_ANYWHERE})",
         ":": rf"{_SPACE}(?:[:\uff1a=]|\Z)",
-        "}": rf"{_SPACE}(?:{_ANYWHERE}|;?{_SPACE}{_QUOTED_KEY}|{_BREAK}[}}\uff5d]"
-        rf"|(?:{_COMMA}{_BREAK}){{1,9}}(?:{_END}|[}}\uff5d]|{_QUOTED_KEY}|{_BARE_KEY}))"
+        "}": rf"{_SPACE}(?:{_ANYWHERE}|;?{_SPACE}{_QUOTED_KEY}|;?{_BREAK}[}}\uff5d]"
+        rf"|(?:{_COMMA}{_BREAK}){{1,9}}(?:{_END}|[}}\uff5d]|{_QUOTED_KEY}|{_BARE_KEY}"
+        rf'|\w++":))'
         rf"|[ \t\r]*+\n{_SPACE}{_BARE_KEY}",
         "]": rf"{_SPACE}(?:{_ANYWHERE}|[\]\uff3d]|{_COMMA})"
         # With no comma. After a space, it may be Python's way to split one long string.
@@ -46,6 +47,8 @@ _FOLLOWERS = {
         ")": rf"{_SPACE}(?:{_ANYWHERE}|\)|{_COMMA})",
     }.items()
 }
+# A curly quote that nothing opened, at a place from which no JSON string could go on.
+_CURLED_END = lazy(r'[^"“”\\\n]*+”(?=,\s*+"\w++"\s*+:|[ \r]*+\n\s*+\}\s*+(?:```|\Z))')
 _KEY_END = lazy(r"\s*+:\s*+(?:[\"'\[{\d-]|true|false|null)")
 _BEFORE_OPENING = lazy(
     r"(?:[\s(\[{=:,>*/\u2014\u2013\u3001-\u9fff\uff0c\uff1a-]|\\[nt]|(?<!\w)[frb])\Z"
@@ -70,6 +73,8 @@ def string_end(text: str, start: int, width: int, closer: str) -> tuple[int, boo
     quote = text[start]
     body = start + width
     is_open = inner = False
+    if quote == '"' and width == 1 and (curled := _CURLED_END.match(text, body)):
+        return curled.end() - 1, False
     for stop in _STOPS[quote].finditer(text, body):
         at = stop.start()
         if stop.end() - at > 1:

@@ -57,6 +57,8 @@ def read_reply(
     if finish in _REFUSALS:
         raise Refused(_REFUSALS[finish])
     if finish == "length":
+        if not text[-1:].isspace():  # only padding shows that the model had no more to say
+            raise Truncated(_CUT_SHORT)
         try:
             return _read_slowly(text, target, earlier, capped=True)
         except InvalidReply:

@@ -34,6 +34,7 @@ _NATIVE = (
 # A prompt for plain text may ask for these, so they count as reasoning only around a value.
 _ASKED_FOR = (
     _element("analysis|reflection|draft|reason|rationale"),
+    (r"\[\[ ## (?:reasoning|rationale) ## \]\]", r"\n(?=\[\[ ## )"),
     (r"```(?:think|thinking|thought|reasoning)\n", r"\n```(?!\w)"),
 )
 _BLOCKS = (*_NATIVE, *_ASKED_FOR)
@@ -59,6 +60,7 @@ def may_have_tags(text: str) -> bool:
         or "◁" in text
         or ("K" in text and "THINK]" in text)
         or ("`" in text and ("```th" in text or "```re" in text))
+        or ("#" in text and "[[ ## r" in text)
         or text.startswith(("analysis", "Thinking..."))
     )
 

@@ -51,7 +51,9 @@ def recover(
         raise rejection([_UNFINISHED])
     _check_currencies(data, notes)
     fixes = tuple(dict.fromkeys([*framing, *notes.fixes]))
-    confirmed = set(map(_identity, earlier))
+    # Weak models repeat themselves, so a form with several <blanks> is never taken as confirmed.
+    blanks = [each for each in notes.doubts if each.code == "placeholder" and _is_blank(each)]
+    confirmed = set(map(_identity, earlier)) - set(map(_identity, blanks if blanks[1:] else ()))
     problems = notes.problems + [each for each in notes.doubts if _identity(each) not in confirmed]
     if any(not each.path and each.code != "missing" for each in notes.problems):
         raise rejection(problems, fixes)
@@ -69,6 +71,10 @@ def recover(
 
 def _identity(problem: Problem) -> tuple[Any, ...]:
     return problem.code, tuple(problem.path), problem.got
+
+
+def _is_blank(doubt: Problem) -> bool:
+    return (doubt.got or "").startswith('"<')
 
 
 def _find(text: str, target: Target[Any], capped: bool) -> Choice:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cached_property
 from typing import Any
 
 from trueup.replies.data import Bare, Number, to_object
@@ -33,7 +34,8 @@ _LOOSE_NUMBER = lazy(r"(?:\+|(-|\u2212))?(0|[1-9][0-9]*+(?:_[0-9]{3})*)?(?:\.([0
 _CONCATENATION = lazy(r"\s*+\+\s*+(?=[\"'])")
 _PLAIN_STRING = lazy(r'"([^"\\\x00-\x1f]*+)"')
 ELISION = lazy(
-    r"\.\.\.|…|\b(?:\d+ (?:more|other|further|additional)|rest of|remaining \w+s|omitted"
+    r"(?<!\w)(?:\.\.\.|…)|(?:\.\.\.|…)(?! [a-z])|\bsame (?:form|structure|pattern)"
+    r"|\b(?:\d+ (?:more|other|further|additional)|rest of|remaining \w+s|omitted"
     r"|truncated|etc"
     r"|and so (?:on|forth)|brevity|continue[sd]?|(?:add|and|many) more|snip(?:ped)?|todo"
     r"|(?:more|other|additional|further) \w+ (?:here|follow|go|below|as needed))\b"
@@ -60,6 +62,11 @@ class Parser:
         self.text = text
         self.at = at
         self.fixes: dict[str, None] = {}
+
+    @cached_property
+    def _escapes_markdown(self) -> bool:
+        near = self.text[max(self.at - 5000, 0) : self.at + 5000]
+        return "markdown_escape" in self.fixes or bool(re.search(r'(?<!\\)\\_\w{1,80}" ?:', near))
 
     def value(self, closer: str = "", depth: int = 0) -> Any:
         char = self.peek()
@@ -169,7 +176,7 @@ class Parser:
         if found is None:
             raise self._error("a key in double quotes")
         self.fixes["unquoted_key"] = None
-        self.at = found.end()
+        self.at = found.end() + self.text.startswith('":', found.end())  # or half quoted
         return found[0]
 
     def _strings(self, closer: str, depth: int) -> str:
@@ -199,7 +206,7 @@ class Parser:
         self.at = end + width
         raw = text[start + width : end]
         # A model that escapes underscores for Markdown does so in keys and values alike.
-        if "\\_" in raw and (closer == ":" or "markdown_escape" in self.fixes):
+        if "\\_" in raw and (closer == ":" or self._escapes_markdown):
             self.fixes["markdown_escape"] = None
             raw = re.sub(r"(\\\\)|\\(_)", r"\1\2", raw)
         try:
@@ -210,7 +217,7 @@ class Parser:
         if quote == "`" and "${" in raw:
             raise BadSyntax("json_invalid", "a string in double quotes", start)
         for fix, applies in (
-            ("quotes", quote != '"' or width > 1),
+            ("quotes", quote != '"' or width > 1 or text[end] != quote),
             ("inner_quotes", inner),
             ("backslash", foreign),
             ("control_character", not plain and re.search(r"[\x00-\x1f]", raw)),
