@@ -72,8 +72,9 @@ def build_parser(loaded: Sequence[str]) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=_version(loaded))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary)
+    # Even an empty parser takes time, and the list of commands is printed only if none is named.
+    for name in [name for name in COMMANDS if name in loaded] or COMMANDS:
+        command = commands.add_parser(name, help=COMMANDS[name])
         if name in loaded:
             module = import_module(f"trueup.cli.{name}")
             command.description = module.__doc__

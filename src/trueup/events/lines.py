@@ -1,0 +1,118 @@
+"""Reads a log's bytes as lines, and lines as events."""
+
+from __future__ import annotations
+
+import json
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple
+from zlib import crc32
+
+from trueup.events.envelope import MAX_LINE, VERSION, Event, no_constant
+
+if TYPE_CHECKING:
+    from trueup.events.protocol import Log
+
+CHUNK = 1 << 18
+_HEAD = 256  # as much of a line as holds its id and time
+
+_load = json.JSONDecoder(parse_constant=no_constant).raw_decode
+
+
+class Mark(NamedTuple):
+    """A place between two lines. ``head`` is a checksum of the line that begins at ``last``."""
+
+    generation: int
+    offset: int = 0
+    lines: int = 0
+    last: int = 0
+    head: int = 0
+
+    def holds(self, log: Log, generation: int, size: int) -> bool:
+        """Whether this is still a place in the log, as ``log.end()`` describes it."""
+        if generation != self.generation or size < self.offset:
+            return False
+        length = min(self.offset - self.last - 1, _HEAD)
+        return length <= 0 or crc32(log.read(generation, self.last, length)) == self.head
+
+
+def read_lines(log: Log, mark: Mark, end: int) -> tuple[list[bytes], Mark]:
+    """The next whole lines before ``end``. An oversized one comes alone, and cut."""
+    start = mark.offset
+    data = log.read(mark.generation, start, min(CHUNK, end - start))
+    if (cut := data.rfind(b"\n")) >= 0:
+        lines = data[:cut].split(b"\n")
+        stop = start + cut + 1
+        last = stop - len(lines[-1]) - 1
+    else:
+        stop = start + len(data)
+        while cut < 0:
+            if stop >= end or not (more := log.read(mark.generation, stop, min(CHUNK, end - stop))):
+                return [], mark
+            cut = more.find(b"\n")
+            stop += len(more) if cut < 0 else cut + 1
+            if len(data) <= MAX_LINE:
+                data += more if cut < 0 else more[:cut]
+        lines, last = [data], start
+    head = crc32(lines[-1][:_HEAD])
+    return lines, Mark(mark.generation, stop, mark.lines + len(lines), last, head)
+
+
+def parse(line: bytes) -> Event | None:
+    """A line's event, or ``None`` for a blank line. Raises ``ValueError`` with the cause."""
+    if len(line) > MAX_LINE:
+        raise ValueError(f"it is longer than {MAX_LINE >> 20} MiB")
+    try:
+        text = line.decode().strip("\ufeff \t\r")
+        if not text:
+            return None
+        data, stop = _load(text)
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8 text") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is torn or not JSON ({error.msg}, column {error.colno})") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if stop < len(text):
+        raise ValueError(f"more text follows its JSON, at column {stop + 1}")
+    try:
+        version, id, kind, time = data["v"], data["id"], data["type"], data["time"]
+    except (KeyError, TypeError):
+        raise ValueError("it is not an event, which has v, id, type and time") from None
+    if version != VERSION:
+        raise ValueError(f"its format version is {version!r:.20}, not {VERSION}; upgrade trueup")
+    get = data.get
+    thread, parent, hops, meta = get("thread") or id, get("parent"), get("hops", 0), get("meta", {})
+    source, site = get("source", ""), get("site", "")
+    try:
+        names = id + kind + thread + (parent or "") + source + site
+        sound = id and kind and names.isprintable() and datetime.fromisoformat(time).tzinfo
+    except (TypeError, ValueError, AttributeError):
+        sound = False
+    if not sound or type(hops) is not int or type(meta) is not dict:
+        raise ValueError("a field of its envelope has the wrong form")
+    if meta and not _is_sound(meta):
+        raise ValueError("a field of its meta has the wrong form")
+    return Event(id, kind, time, thread, parent, hops, source, site, get("payload", {}), meta)
+
+
+# The fields of meta that trueup acts on.
+_META = {
+    "consumer": str,
+    "attempt": int,
+    "replay": int,
+    "done": str,
+    "members": list,
+    "window": dict,
+    "error": dict,
+    "usage": dict,
+}
+
+
+def _is_sound(meta: dict[str, object]) -> bool:
+    for name, value in meta.items():
+        if type(value) is not _META.get(name, type(value)):
+            return False
+    members, window = meta.get("members"), meta.get("window")
+    if isinstance(window, dict) and not all(type(window.get(k)) is str for k in ("start", "end")):
+        return False
+    return not isinstance(members, list) or {type(member) for member in members} == {str}
