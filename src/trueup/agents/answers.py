@@ -6,6 +6,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
+from trueup.replies import answer_text
 from trueup.schema import Target
 from trueup.schema.normal import normal_schema
 
@@ -23,7 +24,7 @@ _REPORT_SCHEMA = {
     "required": ["status", "reason"],
 }
 # As a key, so not inside a JSON string (where its quotes are escaped) nor in passing in prose.
-_REPORT = re.compile(rf"""[{{,]\s*["']?{RESERVED}["']?\s*:\s*(?!\s|null\b)""")
+_REPORT = re.compile(rf"""[{{,]\s*["']?{RESERVED}["']?\s*:\s*(?!\s|null\b|false\b)""")
 _PLAIN_OBJECT = {"type", "title", "description", "properties", "required", "additionalProperties"}
 _SCHEMA_LISTS = ("anyOf", "oneOf", "allOf")
 _SHOWN = {"type", "title", "description", "enum", "default", "examples", "required", "$ref"}
@@ -46,7 +47,7 @@ def instructions_for(output: Target[Any] | None) -> str:
 
 def report_in(text: str) -> Report | None:
     """The agent's report of failure. A garbled one still counts: it is never taken for a value."""
-    if not (match := _REPORT.search(text)):
+    if RESERVED not in text or not (match := _REPORT.search(text := answer_text(text))):
         return None
     rest = text[match.end() :]
     try:
@@ -65,7 +66,7 @@ class AnswerTool(NamedTuple):
     wrapped: bool
 
     def answer(self, input: Any) -> str:
-        if isinstance(input, dict) and input.get(RESERVED) is None:
+        if isinstance(input, dict) and not input.get(RESERVED):
             input = {name: value for name, value in input.items() if name != RESERVED}
             if self.wrapped and input.keys() == {"value"}:
                 input = input["value"]

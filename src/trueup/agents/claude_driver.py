@@ -34,6 +34,7 @@ FIXED = {
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
     "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1",
     "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
+    "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",  # so a relative path means what the gate takes
     "MAX_STRUCTURED_OUTPUT_RETRIES": "1",  # each try is then one attempt of the repair loop
 }
 # Keys that the CLI can read from a pipe, which keeps them out of every child's environment.
@@ -44,7 +45,8 @@ PIPED = {
 # Unlike a permission prompt, a hook is asked about every call, the harmless-looking ones too.
 HOOKS = {
     "PreToolUse": [{"hookCallbackIds": ["gate"], "onFailure": "block"}],
-    "Stop": [{"hookCallbackIds": ["stop"]}],
+    "PostToolBatch": [{"hookCallbackIds": ["next"]}],  # the last moment before another request
+    "Stop": [{"hookCallbackIds": ["stop"]}],  # spares its own request for a missing answer
 }
 INSTRUCTIONS = f"When you have finished, give your answer with the {ANSWER_TOOL} tool. {ESCAPE}"
 
@@ -204,6 +206,10 @@ class ClaudeDriver(Driver):
             return {"subtype": "error", "error": "trueup does not handle this request"}
         elif request["callback_id"] == "stop":
             response = {"continue": False}
+        elif request["callback_id"] == "next":
+            has_answered = self.turn is not None and self.turn.answer is not None
+            goes_on = has_answered or (self.control.may_go_on() and not self.control.is_stuck)
+            response = {"continue": goes_on}
         else:
             reason = self._objection(request["input"])
             decision = {

@@ -65,7 +65,8 @@ class Turn:
         elif block["type"] == "tool_use" and block["name"] not in offered:
             self.control.permit(block["name"], block["input"])  # it will never reach the hook
         elif block["type"] == "tool_use" and block["name"] == ANSWER_TOOL and self.answer_tool:
-            self.answer = self.answer_tool.answer(block["input"])
+            # Two answers in one message are both kept, for the reader to refuse if they differ.
+            self.answer = f"{self.answer or ''}\n{self.answer_tool.answer(block['input'])}".lstrip()
 
     def _response(self, result: Json) -> AgentResponse:
         names = "input", "output", "cacheReadInput", "cacheCreationInput"
@@ -80,7 +81,7 @@ class Turn:
         error = None
         if self.stop_reason == "refusal":
             finish = "refusal"
-        elif self.api_error == "max_output_tokens":
+        elif self.api_error == "max_output_tokens" or self.stop_reason == "max_tokens":
             finish = "length"
         elif result.get("is_error") and self.answer is None:  # subtype says success for most
             error = self._error(result)
@@ -98,7 +99,7 @@ class Turn:
                 return BudgetExceeded(f"The budget is used up: {said}. Raise it to go on.")
             case "budget_exhausted":  # the answer is whole, and paid for
                 return None
-            case "prompt_too_long":
+            case "prompt_too_long" | "blocking_limit":
                 return ProviderError(f"claude: {said}", kind="context_length")
             case "api_error":
                 status = result.get("api_error_status") or _STATUSES.get(self.api_error)

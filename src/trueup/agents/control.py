@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from trueup.result import Result
 
 TICK = 0.05  # how often a wait looks at the clock and the token
+MAX_DENIED = 3
 
 
 class Cancel:
@@ -63,6 +64,7 @@ class Control:
         self.budget = budget
         self.on_event = on_event
         self.tools_off = False
+        self._patience = 0
         self.tool_counts: Counter[str] = Counter()
         self.denials: list[Denial] = []
         self.usage = NO_USAGE  # of the requests that have ended
@@ -95,6 +97,14 @@ class Control:
         """Lift a timeout for a little while."""
         if self.interruption is None:
             self._stop, self._deadline = None, time.monotonic() + seconds
+
+    def turn_tools_off(self) -> None:
+        self.tools_off, self._patience = True, len(self.denials) + MAX_DENIED
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether it keeps asking for tools that are off. That ends the attempt."""
+        return self.tools_off and len(self.denials) >= self._patience
 
     def may_go_on(self) -> bool:
         """Whether another model request may be paid for. If not, the step is stopped."""

@@ -116,8 +116,6 @@ class Driver:
         try:
             if self._broken is not None:
                 raise self._broken
-            if request.functions:
-                raise ConfigError("Python functions are tools only for an LLMCaller.")
             if self.process is None:
                 program = await self._program()
                 self.scratch = Path(tempfile.mkdtemp(prefix="trueup-agent-"))

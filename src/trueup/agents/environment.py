@@ -14,7 +14,7 @@ Env: TypeAlias = Mapping[str, str | None]
 
 _SECRET_WORD = re.compile(
     r"SECRET|PASSW(?:OR)?D|PASSPHRASE|CREDENTIAL|APIKEY|(?<!MAX_)TOKEN(?!S|IZER)|PRIVATE_KEY"
-    r"|(?:^|_)(?:KEYS?|PAT|PASS|DSN|JWT|COOKIE|WEBHOOK)(?:_|$)|_(?:PWD|AUTH)$",
+    r"|(?:^|_)(?:KEYS?|PAT|PASS|DSN|JWT|COOKIE|WEBHOOK)(?:_|$)|_(?:PWD|AUTH|HEADERS)$",
     re.IGNORECASE,
 )
 _PASSWORD_IN_URL = re.compile(r"://[^/\s:@]*:[^/\s@]+@")

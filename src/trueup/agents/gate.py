@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from trueup.agents import shell
 from trueup.agents.reads import Reads, matches
@@ -84,8 +86,21 @@ class Gate:
         return None
 
     def _places(self, text: str) -> set[Path]:
-        """Where a path can lead. CLIs differ in trimming it, and in when they follow links."""
-        if text.startswith("file://"):
-            text = unquote(urlsplit(text).path)
-        paths = {os.path.join(self.cwd, os.path.expanduser(t)) for t in (text, text.strip())}
-        return {Path(os.path.realpath(p)) for path in paths for p in (path, os.path.normpath(path))}
+        """Where a path can lead. CLIs differ in how they amend it, and when they follow links."""
+        if text.startswith("file:"):
+            raise ValueError("give a path, not a URL")
+        places = set()
+        for spelling in _spellings(text):
+            path = os.path.join(self.cwd, os.path.expanduser(spelling))
+            for each in (path, os.path.normpath(path)):
+                if spelling in (text, text.strip()) or os.path.lexists(each):
+                    places.add(Path(os.path.realpath(each)))
+        return places
+
+
+def _spellings(path: str) -> set[str]:
+    """For a name that is not found, CLIs try the ways in which macOS would write it."""
+    found = {path, path.strip(), re.sub("[\u00a0\u2000-\u200a\u202f\u205f\u3000]", " ", path)}
+    found |= {re.sub(r"(?i) (?=[AP]M\.)", "\u202f", each) for each in found}
+    found |= {unicodedata.normalize(form, each) for each in found for form in ("NFC", "NFD")}
+    return found | {each.replace("'", "\u2019") for each in found}

@@ -13,12 +13,13 @@ from trueup.agents.driver import CLIInvoker
 from trueup.agents.errors import AgentError
 from trueup.agents.protocol import AgentRequest, AgentResponse, Conversation
 from trueup.agents.task import Task
+from trueup.agents.waiting import Invoking
 from trueup.attempts import Attempt, describe
 from trueup.calls.io import IO
 from trueup.calls.loop import Contract, Correction, repair
 from trueup.errors import InvalidReply, TrueupError, Truncated
 from trueup.messages import Attachment, Reply
-from trueup.usage import UNREPORTED, Usage
+from trueup.usage import NO_USAGE, UNREPORTED, Usage
 
 if TYPE_CHECKING:
     from trueup.replies import Reading
@@ -83,8 +84,6 @@ class LiveRun(Generic[T]):
             from trueup.agents.model import ModelConversation
 
             return ModelConversation(self.task, io, self.control, self._is_acceptable)
-        from trueup.agents.waiting import Invoking
-
         return Invoking(invoker, io, self.control)
 
     async def _ask(self, correction: Correction | None) -> Reply:
@@ -94,7 +93,7 @@ class LiveRun(Generic[T]):
         return await self._send(self._without_tools(correction.text, ""))
 
     def _without_tools(self, text: str, instructions: str) -> AgentRequest:
-        self.control.tools_off = True
+        self.control.turn_tools_off()
         changes: dict[str, Any] = {"attachments": (), "tools_off": True}
         return replace(self.request, task=text, instructions=instructions, **changes)
 
@@ -106,7 +105,7 @@ class LiveRun(Generic[T]):
             raise stop
         self.last = response = await self.conversation.ask(request)
         usage = response.usage
-        if usage is None and response.error is None and not control.running.lines:
+        if usage is None and response.error is None and control.running == NO_USAGE:
             usage = Usage.of([UNREPORTED])
         usage = control.settle(usage)
         control.tool_counts.update(response.tool_counts)

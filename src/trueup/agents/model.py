@@ -11,7 +11,7 @@ from trueup import credentials
 from trueup.agents.control import AgentEvent, Control
 from trueup.agents.driver import out_of_turns
 from trueup.agents.errors import AgentError
-from trueup.agents.functions import Function, as_text
+from trueup.agents.functions import as_text
 from trueup.agents.protocol import AgentRequest, AgentResponse
 from trueup.agents.task import Task
 from trueup.agents.waiting import Stoppable
@@ -41,7 +41,7 @@ class ModelConversation:
         self.io = Stoppable(io, control)
         self.control = control
         self.is_acceptable = is_acceptable
-        self.functions = {name: Function(each) for name, each in task.tools.functions.items()}
+        self.functions = task.functions
         self.history: History = []
 
     async def ask(self, request: AgentRequest) -> AgentResponse:

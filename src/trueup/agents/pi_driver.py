@@ -132,7 +132,8 @@ class PiDriver(Driver):
         except TrueupError as error:
             self.halt = error
         self.offered = question["offered"]
-        return None if self.halt is None and self.control.may_go_on() else "Stop."
+        goes_on = self.halt is None and self.control.may_go_on() and not self.control.is_stuck
+        return None if goes_on else "Stop."
 
     def _check_tools(self, offered: list[str]) -> None:
         tools = self.control.gate.tools
@@ -164,6 +165,8 @@ class PiDriver(Driver):
         reason, said = self.last.get("stopReason"), self.last.get("errorMessage", "")
         finish: Finish = "length" if reason == "length" else "stop"
         error = self.halt
+        if error is None and self.control.is_stuck:
+            return AgentResponse()
         if error is None and self.last.get("rawStopReason") == "refusal":
             finish = "refusal"
         elif error is None and reason == "error":

@@ -17,6 +17,7 @@ from trueup.agents.live import LiveRun
 from trueup.agents.reads import digest_of as file_digest
 from trueup.agents.sessions import Session, Sessions, as_delta, digest_of, new_id
 from trueup.agents.task import AgentOptions, Task, public_server
+from trueup.agents.waiting import Stoppable
 from trueup.calls.call import _call_ids
 from trueup.calls.events import CallEvent, hooks_for, publish
 from trueup.calls.io import BLOCKING, IO
@@ -172,13 +173,12 @@ class AgentStep(Step[T]):
                 self.before = self.sessions.load(task.session, task.kind, task.cwd, find)
             if self.store is not None and self.mode != "off":
                 await io.offload(self._find_key)
-            if self.keys and self.mode != "replay":  # it may wait for an equal step
-                from trueup.agents.waiting import Stoppable
-
-                io = Stoppable(io, self.control)
-            result = await self.run(io)
         except (AgentError, CacheMiss) as error:
-            if self.control.usage.lines:  # so it came from the user's own check
+            return Failed(error)
+        try:
+            result = await self.run(Stoppable(io, self.control))
+        except AgentError as error:  # while it waited for an equal step
+            if error is not self.control.stopped:
                 raise
             return Failed(error)
         if result.session is not None and result.session.transcript is not None:
@@ -211,7 +211,7 @@ class AgentStep(Step[T]):
     async def live(self, io: IO) -> Live[T]:
         control, before = self.control, self.before
         run = LiveRun(self.task, self.contract, control, before.transcript if before else None)
-        outcome = await run.run(getattr(io, "io", io))
+        outcome = await run.run(io)
         attempts = tuple(run.attempts)
         result: Result[T]
         failure = None

@@ -31,6 +31,7 @@ from trueup.store.protocol import Store
 if TYPE_CHECKING:
     from typing import Protocol
 
+    from trueup.agents.functions import Function
     from trueup.agents.protocol import AgentRequest, AgentResponse
 
     class AsyncInvoker(Protocol):
@@ -92,8 +93,9 @@ class Task:
         self.tools = Toolset(
             given.get("tools", ()), given.get("mcp", {}), {} if self.caller else native
         )
-        if self.tools.functions and isinstance(self.invoker, CLIInvoker):
-            raise ConfigError("A CLI cannot call Python functions. Use an LLMCaller, or mcp=.")
+        self.functions = self._functions() if self.tools.functions else {}
+        if self.caller is not None and self.tools.mcp:
+            raise ConfigError("An LLMCaller has no MCP client. Use cli_invoker or pi_invoker.")
         self.reads = Reads(given["reads"], self.cwd) if "reads" in given else None
         self.project: Project | None = load_project(self.cwd) if given.get("project") else None
         self.system: str | None = _of_type(given, "system", str)
@@ -141,6 +143,13 @@ class Task:
             )
         self.mode = modes.effective(mode, offline=self.offline)
 
+    def _functions(self) -> dict[str, Function]:
+        from trueup.agents.functions import Function
+
+        if isinstance(self.invoker, CLIInvoker):
+            raise ConfigError("A CLI cannot call Python functions. Use an LLMCaller, or mcp=.")
+        return {name: Function(each) for name, each in self.tools.functions.items()}
+
     @property
     def kind(self) -> str:
         """Invokers of one kind can resume each other's sessions."""
@@ -158,7 +167,9 @@ def public_server(server: Mapping[str, Any]) -> dict[str, Any]:
     if "url" in server:
         return {"url": credentials.public_url(str(server["url"]))}
     command = os.path.basename(server["command"])
-    return {"command": command, "args": [str(each) for each in server.get("args", ())]}
+    arguments = map(str, server.get("args", ()))
+    public = [credentials.public_url(each) if "://" in each else each for each in arguments]
+    return {"command": command, "args": public}
 
 
 def _one_message(prompt: Prompt) -> Message:

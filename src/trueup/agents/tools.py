@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
 from typing import Any, Literal, TypeAlias
 
+from trueup import credentials
+from trueup.agents.environment import is_credential
 from trueup.agents.shell import CommandPattern
 from trueup.errors import ConfigError
 
@@ -139,4 +141,8 @@ def _checked_servers(servers: Any) -> Mapping[str, Mapping[str, Any]]:
             raise ConfigError(f"{shape}, and {name!r} has neither.")
         if not _SERVER.fullmatch(str(name)):
             raise ConfigError(f"Name the MCP server {name!r} with letters, digits, - and _.")
+        for field in ("env", "headers"):
+            for key, value in server.get(field, {}).items():
+                if key.lower() == "authorization" or is_credential(key, str(value)):
+                    credentials.remember(str(value).removeprefix("Bearer "))
     return servers

@@ -29,7 +29,7 @@ class Stoppable(IO):
     """The same I/O, but each wait raises the step's error once that is stopped."""
 
     def __init__(self, io: IO, control: Control) -> None:
-        self.io = io
+        self.io: IO = io.io if isinstance(io, Stoppable) else io
         self.control = control
 
     def scheduler(self) -> object:

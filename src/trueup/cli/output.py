@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 EXIT_BY_CLASS = {ConfigError: 2, ProviderError: 6, StoreError: 9}
 EXIT_BY_KIND = {"invalid_output": 3, "truncated": 4, "refused": 5, "budget": 7, "cache_miss": 8}
+EXIT_BY_KIND |= {"incomplete": 10, "task_failed": 11, "permission_denied": 12, "max_turns": 13}
+EXIT_BY_KIND |= {"timeout": 14, "crashed": 15, "cli_missing": 16, "cli_version": 17}
+EXIT_BY_KIND |= {"unknown_session": 18, "outcome_unknown": 19, "already_done": 20, "cancelled": 130}
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
