@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import takewhile
 
 TYPE_CHECKING = False  # `trueup dispatch` loads this, and starts without typing and urllib
 if TYPE_CHECKING:
@@ -14,10 +15,14 @@ if TYPE_CHECKING:
 
 REDACTED = "[redacted]"
 _SECRET_NAME = re.compile(
-    r"(?:^|[_-])(?:api[_-]?key|key|token|secret|password|passwd|credentials?|sig|signature)$",
+    r"(?:(?:^|[_-]|(?-i:(?<=[a-z])(?=[A-Z])))(?:api[_-]?key|key|sig|signature)"
+    r"|token|secret|password|passwd|credentials?)$",
     re.IGNORECASE,
 )
+_SECRET_PARAMETERS = ("auth", "authorization", "code", "jwt", "pass", "pwd")
 _PROVIDER_KEY = re.compile(r"(?:API_KEY|AUTH_TOKEN|OAUTH_TOKEN|SECRET_ACCESS_KEY|SESSION_TOKEN)$")
+
+MIN_FRAGMENT = 10
 
 _spellings: set[str] = set()
 
@@ -60,6 +65,18 @@ def scrub(text: str) -> str:
     return text
 
 
+def scrub_excerpt(text: str) -> str:
+    """``scrub`` for text that may have been cut in the middle of a credential."""
+    text = scrub(text)
+    for secret in known():
+        for start in range(len(secret) - MIN_FRAGMENT + 1):
+            if (at := text.find(secret[start : start + MIN_FRAGMENT])) >= 0:
+                shared = zip(secret[start:], text[at:], strict=False)
+                size = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], shared))
+                text = text.replace(secret[start : start + size], REDACTED)
+    return text
+
+
 def scrub_data(data: Any) -> Any:
     """JSON data with each of its strings scrubbed."""
     if isinstance(data, Mapping):
@@ -81,7 +98,7 @@ def public_url(url: str) -> str:
     remember(unquote(parts.password or parts.username or ""))
     query = []
     for name, value in parse_qsl(parts.query, keep_blank_values=True):
-        if looks_secret(name):
+        if looks_secret(name) or name.lower() in _SECRET_PARAMETERS:
             remember(value)
         else:
             query.append((name, value))

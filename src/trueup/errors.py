@@ -135,6 +135,8 @@ class Refused(TrueupError):
 class ProviderError(TrueupError):
     """A request failed. ``retryable`` says whether sending it again can succeed."""
 
+    is_pending = False  # it is in a batch that may still be running, which a rerun collects
+
     def __init__(
         self,
         message: str,
@@ -159,6 +161,7 @@ class BudgetExceeded(TrueupError):
     """The next request could take spending past the budget, so it was not sent."""
 
     kind = "budget"
+    is_used_up = True  # if not, a smaller request would still fit
 
 
 class CacheMiss(TrueupError):

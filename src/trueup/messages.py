@@ -35,6 +35,8 @@ class Attachment:
     __slots__ = ("data", "digest", "media_type")
 
     def __init__(self, data: bytes, media_type: str | None = None) -> None:
+        if not isinstance(data, bytes):
+            raise ConfigError("An Attachment takes bytes. For a file, put its Path in the prompt.")
         self.media_type = media_type or _media_type(data)
         self.data = _clean_text(data) if self.is_text else data
         self.digest = hashlib.sha256(self.data).hexdigest()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,4 +66,6 @@ def load_settings(start: Path | None = None) -> Settings:
         kind, wording = (dict, "a table") if name == "run" else (str, "text, in quotes")
         if not isinstance(value, kind):
             raise ConfigError(f"{file}: {name} under [tool.trueup] must be {wording}.")
+    if not re.fullmatch(r"[A-Z_][A-Z\d_]*|\w{1,19}", table.get("api_key_env", "NONE")):
+        raise ConfigError(f"{file}: api_key_env must name a variable, and never hold the key.")
     return Settings(file.parent, **table)

@@ -8,7 +8,16 @@ import pytest
 from support.calls import awaited, recordings, scripted
 from support.commands import environment
 from support.provider_server import Answer, Fail, ProviderServer, Reset, Stall
-from trueup import Budget, ConfigError, HTTPTransport, LLMCaller, aio, call_many, call_validated
+from trueup import (
+    Budget,
+    ConfigError,
+    HTTPTransport,
+    LLMCaller,
+    ProviderError,
+    aio,
+    call_many,
+    call_validated,
+)
 from trueup.calls import batch_journal
 from trueup.transports.batches import base
 
@@ -71,7 +80,7 @@ def test_a_batch_costs_half(caller):
 
 
 def test_a_budget_holds_back_what_does_not_fit(caller, server):
-    caller.budget = Budget(tokens=10_000)
+    caller.budget = Budget(tokens=40_000)
     assert values(caller) == VALUES
     assert sizes(server) == [2, 2]
 
@@ -118,3 +127,20 @@ def test_a_batch_needs_a_store_and_a_provider_that_has_the_service(tmp_path):
         values(LLMCaller("openai/gpt-4o"))
     with pytest.raises(ConfigError, match="no batch service"):
         values(scripted([], tmp_path))
+
+
+@pytest.mark.parametrize("trouble", ["server", "not_found"])
+def test_a_batch_that_cannot_be_reached_is_not_sent_to_a_fallback_or_again(
+    caller, server, model, monkeypatch, trouble
+):
+    def fail(*_):
+        raise ProviderError("scripted", kind=trouble)
+
+    caller = LLMCaller(caller.transport, store=caller.store, fallbacks=[f"{model}-spare"])
+    with monkeypatch.context() as patch:
+        patch.setattr(batch_journal, "MAX_OUTAGE", 0.3)
+        patch.setattr(
+            type(caller.transport.batch_api(caller.transport.resolve(model))), "results", fail
+        )
+        assert values(caller) == [trouble] * 4
+    assert (values(caller), sizes(server)) == (VALUES, [4])

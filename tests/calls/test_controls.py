@@ -9,10 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.calls import GOOD, Peak, Verdict, awaited, scripted, sent
+from support.provider_server import Cut, ProviderServer
 from trueup import (
     Budget,
     BudgetExceeded,
     ConfigError,
+    HTTPTransport,
     Limit,
     LLMCaller,
     Price,
@@ -22,6 +24,7 @@ from trueup import (
     aio,
     call_many,
     call_validated,
+    stream_validated,
     try_validated,
 )
 from trueup.testing import ScriptedTransport
@@ -174,8 +177,53 @@ def test_a_dollar_budget_needs_a_price():
 
 @pytest.mark.parametrize(
     "build",
-    [Budget, lambda: Budget(usd=-1), lambda: Limit(rpm=0), lambda: Limit(concurrency=0.5)],
+    [
+        Budget,
+        lambda: Budget(usd=-1),
+        lambda: Limit(rpm=0),
+        lambda: Limit(concurrency=0.5),
+        lambda: Budget(usd=1, price=3),
+        lambda: scripted([], budget=5),
+        lambda: scripted([], limit=60),
+    ],
 )
 def test_a_senseless_setting_is_refused(build):
     with pytest.raises(ConfigError):
         build()
+
+
+@pytest.mark.parametrize(
+    "control",
+    [
+        lambda folder: {"cache_dir": folder},
+        lambda folder: {"limit": Limit(concurrency=1)},
+        lambda folder: {"budget": Budget(tokens=10**6)},
+    ],
+)
+def test_call_many_never_waits_for_the_loop_or_the_stream_that_it_holds_up(control, tmp_path):
+    caller = scripted(lambda request: GOOD, **control(tmp_path))
+
+    async def main():
+        task = asyncio.create_task(aio.call_validated(caller, "Go", Verdict))
+        await asyncio.sleep(0)
+        return [*call_many(caller, ["Go", "Other"], Verdict), await task]
+
+    assert all(asyncio.run(main()))
+    caller = scripted(lambda request: GOOD, **control(tmp_path / "again"))
+    with stream_validated(caller, "Go", Verdict) as stream:
+        next(stream)
+        assert all(call_many(caller, ["Go", "Other"], Verdict))
+
+
+def test_one_prompt_too_large_for_the_budget_does_not_doom_the_rest():
+    caller = scripted(lambda request: GOOD, budget=Budget(tokens=20_000))
+    results = call_many(caller, ["word " * 50_000, *["Go"] * 20], Verdict, concurrency=1)
+    assert [result.ok for result in results] == [False, *[True] * 20]
+
+
+def test_a_reply_whose_body_is_cut_counts_against_the_budget():
+    with ProviderServer([Cut()]) as server:
+        transport = HTTPTransport({"default": "openai/m"}, base_url=server.url)
+        caller = LLMCaller(transport, retries=0, budget=Budget(tokens=1000))
+        call_many(caller, ["Go"] * 20, int, max_tokens=400)
+    assert len(server.seen) == 3

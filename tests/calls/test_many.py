@@ -158,3 +158,20 @@ def test_after_ctrl_c_or_a_kill_a_rerun_pays_only_for_what_is_missing(tmp_path, 
         healthy.set()
         assert json.loads(subprocess.check_output(command, **options)) == list(range(30))
         assert len(server.delivered) == 30
+
+
+def test_async_iter_many_yields_results_while_its_source_waits():
+    async def main():
+        queue = asyncio.Queue()
+
+        async def prompts():
+            while (number := await queue.get()) < 4:
+                yield str(number)
+
+        queue.put_nowait(0)
+        async for index, result in aio.iter_many(scripted(echo), prompts(), Verdict):
+            queue.put_nowait(result.value.score + 1)
+            last = index
+        return last
+
+    assert asyncio.run(asyncio.wait_for(main(), 60)) == 3

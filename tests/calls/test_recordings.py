@@ -6,6 +6,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from pydantic import BaseModel, field_validator
@@ -384,3 +385,37 @@ def test_a_refusal_does_not_go_to_a_fallback():
     spare = ScriptedTransport([GOOD])
     caller = scripted([Reply("No.", "refusal")], fallbacks=[spare])
     assert (try_validated(caller, "Score", Verdict).error.kind, spare.requests) == ("refused", [])
+
+
+def test_a_call_in_flight_shares_neither_its_fallback_nor_its_callers_trouble(tmp_path):
+    def script(request):
+        return answer(1) if request.route.model == "spare" else ProviderError("no", kind="auth")
+
+    async def beside(leader):
+        callers = leader, scripted([GOOD], leader.store.path)
+        return await asyncio.gather(*(aio.try_validated(c, "Go", Verdict) for c in callers))
+
+    for folder, fallbacks in [("a", ["spare"]), ("b", [])]:
+        leader = scripted(script, tmp_path / folder, fallbacks=fallbacks)
+        assert asyncio.run(beside(leader))[1].value == VALUE
+
+
+def test_a_failure_that_todays_checks_would_not_have_had_is_a_miss(tmp_path):
+    strict = {"extra_check": at_least(8), "max_repairs": 0}
+    try_validated(scripted([GOOD], tmp_path), "Score", Verdict, **strict)
+    caller = scripted([], tmp_path, mode="replay")
+    assert try_validated(caller, "Score", Verdict, **strict).error.kind == "invalid_output"
+    assert "would pass today" in str(try_validated(caller, "Score", Verdict).error)
+
+
+def test_no_part_of_a_credential_is_stored_where_text_was_cut(tmp_path):
+    HTTPTransport(api_key=(key := "sk-long-" + "".join(f"{n}x" for n in range(60))))
+    script = [answer(f"the key is {key}"), Reply(answer(reason=key)[:90], "length")]
+    assert try_validated(scripted(script, tmp_path), "Score", Verdict).error.kind == "truncated"
+    assert b"5x6x7x" not in stored_bytes(tmp_path)
+
+
+def test_a_store_that_declines_every_write_does_not_cost_the_answer():
+    store = SimpleNamespace(get=lambda name: None, swap=lambda *_: False, names=list)
+    with pytest.warns(RecordingWarning, match="declined"):
+        assert call_validated(scripted([GOOD], store=store), "Score", Verdict) == VALUE

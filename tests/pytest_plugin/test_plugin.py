@@ -55,11 +55,18 @@ def test_swallowed(llm_caller):
 def test_asserted(llm_caller):
     assert trueup.try_validated(llm_caller("openai/gpt-4o"), "2 thanks", int).ok
 
+@pytest.fixture
+def swallowed(llm_caller):
+    trueup.try_validated(llm_caller("openai/gpt-4o"), "3 thanks", int)
+
+def test_in_a_fixture(swallowed):
+    pass
+
 def test_expected(llm_caller):
     with pytest.raises(trueup.CacheMiss):
         llm_caller("openai/gpt-4o").call("new")
 """)
-    assert "2 failed, 1 passed" in printed
+    assert "3 failed, 1 passed" in printed
     assert all(line in printed for line in ("- user: '1 please'", "+ user: '2 thanks'"))
 
 
@@ -72,7 +79,8 @@ AT_IMPORT = trueup.try_validated(trueup.LLMCaller("openai/gpt-4o", mode="off"), 
 def test_at_import():
     assert AT_IMPORT.ok
 
-def test_own_caller():
+def test_own_caller(monkeypatch):
+    monkeypatch.delenv("TRUEUP_NO_LIVE", raising=False)
     trueup.LLMCaller("openai/gpt-4o", "cache", mode="refresh").call("2")
 
 def test_subprocess():

@@ -130,7 +130,7 @@ def test_spellings_of_one_call_have_one_key(tmp_path):
         ({"extra_body": {"a": 1, "b": 2}}, {"extra_body": {"b": 2, "a": 1}}),
         ({}, {"transport": LiteLLMTransport(aliases={"default": "openai/m"})}),
         (at("http://127.0.0.1:1", endpoint="lab"), at("http://127.0.0.1:2", endpoint="lab")),
-        (at("http://127.0.0.1:1/v1"), at("http://me:pass@127.0.0.1:1/v1/?api_key=x")),
+        (at("http://127.0.0.1:1/v1"), at("http://me:pass@127.0.0.1:1/v1/?api_key=x&accessToken=y")),
     ]:
         assert key_of(tmp_path, **one) == key_of(tmp_path, **other)
 
@@ -167,8 +167,10 @@ def test_the_schemas_of_old_and_new_pydantic_have_one_key(tmp_path):
 def test_the_key_is_the_same_in_every_process(tmp_path):
     program = """
 import pydantic, trueup
-class Post(pydantic.BaseModel):
+class Tags(pydantic.BaseModel):
     tags: set[str] | None = {"a", "b", "c", "d"}
+class Post(pydantic.BaseModel):
+    nested: list[Tags] = [Tags()]
 print(trueup.try_validated(trueup.LLMCaller("openai/m", ".", mode="replay"), "Hi", Post).error.key)
 """
     seeds = ({"PYTHONHASHSEED": seed} for seed in "123")

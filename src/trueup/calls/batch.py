@@ -82,17 +82,21 @@ class Batches:
         self.batch_io = _BatchIO()
         self.done: deque[tuple[int, Result[Any]]] = deque()
         self.sending: dict[_Parked, Request] = {}
-        self.waiting: dict[_Parked, Future[Any]] = {}
+        self.waiting: set[_Parked] = set()
+        self.woken: deque[_Parked] = deque()
 
     def start(self, index: int, call: Call[Any]) -> None:
         self.step(_Parked(index, call, call.finish(self.batch_io).__await__()), None)
 
+    @property
+    def has_finished(self) -> bool:
+        return False  # every request is gathered before any result is taken
+
     async def finished(self) -> tuple[int, Result[Any]]:
         while not self.done:
-            if ready := [parked for parked, future in self.waiting.items() if future.done()]:
-                for parked in ready:
-                    del self.waiting[parked]
-                    self.step(parked, None)
+            if self.woken:
+                self.waiting.remove(parked := self.woken.popleft())
+                self.step(parked, None)
             elif self.sending:
                 await self.send_round()
             else:  # for a budget that other threads hold
@@ -119,7 +123,8 @@ class Batches:
             parked.sends += 1
             self.sending[parked] = need
         elif isinstance(need, Future):
-            self.waiting[parked] = need
+            self.waiting.add(parked)
+            need.add_done_callback(lambda _: self.woken.append(parked))
         else:
             raise ConfigError("With batch=True, extra_check cannot wait for async I/O.")
 

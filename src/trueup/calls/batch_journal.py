@@ -30,6 +30,8 @@ Outcome: TypeAlias = Reply | TrueupError
 FORMAT = 1
 FIRST_POLL = 0.2
 MAX_POLL = 60.0
+MAX_OUTAGE = 3600.0
+KEPT_FOR = 29 * 86400  # the shortest time for which a provider keeps a batch's results
 
 
 class Item(NamedTuple):
@@ -75,10 +77,15 @@ class Journal:
                     await self.io.sleep(delay)
                     delay = min(delay * 1.5, MAX_POLL)
         except TrueupError as error:
-            final = copy.copy(error)
-            if isinstance(final, ProviderError):
-                final.retryable = False  # a retry is a new request, and the batch may be running
+            try:
+                entries = await self.io.offload(self.load)
+                pending = {name for entry in entries.values() for name in entry.items}
+            except StoreError:
+                pending = set(left)
             for name in left:
+                final = copy.copy(error)
+                if isinstance(final, ProviderError):
+                    final.retryable, final.is_pending = False, name in pending
                 yield name, final
 
     async def start(self, items: Mapping[str, Item]) -> dict[str, Entry]:
@@ -138,24 +145,31 @@ class Journal:
             return None if rows is None else dict(rows)
 
         try:
-            return await self.patiently(fetch, entry.batch)
+            return await self.patiently(fetch, entry.batch, outage=MAX_OUTAGE)
         except ProviderError as error:
             if error.kind != "not_found":
                 raise
-            return {}  # the provider no longer keeps it
+            if time.time() - entry.since > KEPT_FOR:
+                return {}
+            raise ProviderError(
+                f"The provider does not know the batch {entry.batch}. Is the key from another "
+                f"project? To submit its requests again, remove {self.store}/{place}.",
+                kind="not_found",
+                status=error.status,
+            ) from error
 
-    async def patiently(self, ask: Callable[..., T], *arguments: Any) -> T:
-        """Waits for as long as the provider says to, and retries other transient failures."""
-        failures = 0
+    async def patiently(self, ask: Callable[..., T], *arguments: Any, outage: float = 0) -> T:
+        """Waits for as long as the provider says to, and through ``outage`` seconds of failures."""
+        failures, deadline = 0, time.monotonic() + outage
         while True:
             try:
                 return await self.io.offload(ask, *arguments)
             except ProviderError as error:
                 failures += error.retry_after is None
-                if not error.retryable or failures > self.retries:
+                if not error.retryable or (failures > self.retries and time.monotonic() > deadline):
                     raise
                 log.info("waiting for the batch service: %s", error)
-                await self.io.sleep(_pause(error, failures))
+                await self.io.sleep(_pause(error, min(failures, 10)))
 
     async def forget_collected(self) -> None:
         """Once all calls have ended, keep only what another run still has to collect."""

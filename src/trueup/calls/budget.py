@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import threading
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from trueup.calls.estimate import Estimate, Estimator
-from trueup.calls.io import IO, Place, can_wait_for, promise
+from trueup.calls.io import IO, Place, can_wait_for, place_of, promise
 from trueup.calls.options import count, non_negative
 from trueup.calls.turnstile import Turnstile
 from trueup.errors import BudgetExceeded, ConfigError
@@ -21,7 +22,8 @@ from trueup.usage import NO_USAGE, Line, Usage
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-ROOM_FOR_A_REPLY = 4096  # set aside when there is no max_tokens
+ROOM_FOR_A_REPLY = 16_384  # set aside when there is no max_tokens; Anthropic requests send it
+TYPICAL_REPLY = 1024  # for a lost reply, when no other has been seen
 
 
 @dataclass(eq=False, slots=True)
@@ -55,16 +57,21 @@ class Budget(ForkSafe):
             raise ConfigError("A Budget needs usd=, tokens= or both.")
         self.usd = None if usd is None else non_negative("usd", usd)
         self.tokens = None if tokens is None else count("tokens", tokens)
+        prices = price.values() if isinstance(price, Mapping) else [price or Price(0, 0)]
+        if not all(isinstance(each, Price) for each in prices):
+            raise ConfigError("price must be a Price(input=, output=), or a dict of them by model.")
         self.price = price
         self.spent_usd = 0.0
         self.spent_tokens = 0
         self._estimator = Estimator()
+        self._smallest = 0  # the input of the smallest request so far
         self._line = Turnstile(1)  # only the first in line is woken when there is room
         super().__init__()
 
     def _start_afresh(self) -> None:
         self._lock = threading.Lock()
         self._holds: set[Hold] = set()
+        self._places: Counter[Place] = Counter()  # of the holds
         self._held_tokens, self._held_usd = 0, 0.0
         self._change: Future[None] | None = None
 
@@ -79,7 +86,11 @@ class Budget(ForkSafe):
                 "Budget(usd=..., price=Price(input=..., output=...)) per million tokens, or use "
                 "Budget(tokens=...)."
             )
-        place = await self._line.enter(io)
+        place = place_of(io)
+        with self._lock:  # the first in line may be waiting for work that this call holds up
+            in_line = all(can_wait_for(place, other) for other in self._places)
+        if in_line:
+            await self._line.enter(io)
         try:
             while True:
                 with self._lock:
@@ -89,7 +100,8 @@ class Budget(ForkSafe):
                     change = self._change = self._change or promise()
                 await io.wait(change)
         finally:
-            self._line.leave(place)
+            if in_line:
+                self._line.leave(place)
 
     def settle(self, hold: Hold, usage: Usage, maybe_billed: bool) -> None:
         """Replace what was set aside by what was spent, or by the estimate if nobody said."""
@@ -98,7 +110,7 @@ class Budget(ForkSafe):
         if usage.lines and not usage.unknown:
             tokens, usd = usage.total_tokens, (self.usd is not None and usage.cost_usd) or 0.0
         elif maybe_billed:
-            output = estimate.output or hold.tokens - estimate.input
+            output = estimate.output or min(hold.tokens - estimate.input, TYPICAL_REPLY)
             tokens, usd = estimate.input + output, self._cost(hold, output)
         with self._lock:
             if usage.lines and not usage.unknown:
@@ -107,6 +119,7 @@ class Budget(ForkSafe):
             self.spent_usd += usd
             if hold in self._holds:  # unless it was made before a fork
                 self._holds.remove(hold)
+                self._places -= Counter([hold.place])
                 self._held_tokens -= hold.tokens
                 self._held_usd = self._held_usd - hold.usd if self._holds else 0.0
             change, self._change = self._change, None
@@ -141,7 +154,7 @@ class Budget(ForkSafe):
         if self.tokens is not None:
             spent.append(f"{self.spent_tokens} of {self.tokens} tokens")
         return BudgetExceeded(
-            f"The budget is used up ({' and '.join(spent)} spent): {why}. "
+            f"The budget does not allow it ({' and '.join(spent)} spent): {why}. "
             "Raise it to go on; recorded calls replay for free."
         )
 
@@ -153,19 +166,24 @@ class Budget(ForkSafe):
         # What a model adds to a prompt is known only once it has answered.
         unproven = not hold.batch and not self._estimator.knows(estimate.model)
         if room < output or unproven:
-            blockers = [
+            blockers = (
                 h for h in self._holds if room < output or h.estimate.model == estimate.model
-            ]
+            )
             if any(can_wait_for(hold.place, other.place) for other in blockers):
                 return False
         if room < output:
             if room < max(estimate.output, 1):
                 need = estimate.input + estimate.output
-                raise self.exceeded(f"the next request would take about {need} tokens")
+                error = self.exceeded(f"this request would take about {need} tokens")
+                small = replace(hold, estimate=estimate._replace(input=self._smallest))
+                error.is_used_up = self._room(small) < max(estimate.output, 1)
+                raise error
             output, hold.capped = int(room), True
             hold.request = hold.request._replace(params=params._replace(max_tokens=output))
         hold.tokens, hold.usd = estimate.input + output, self._cost(hold, output)
         self._holds.add(hold)
+        self._places[hold.place] += 1
+        self._smallest = min(self._smallest or estimate.input, estimate.input)
         self._held_tokens += hold.tokens
         self._held_usd += hold.usd
         return True

@@ -15,12 +15,12 @@ from trueup.attempts import Attempt, Problem
 from trueup.calls import modes
 from trueup.calls.events import CallEvent, Kind, hooks_for, publish
 from trueup.calls.io import BLOCKING, IO
-from trueup.calls.loop import Contract, Correction, TypedContract, repair
+from trueup.calls.loop import EMPTY, Contract, Correction, TypedContract, repair
 from trueup.calls.options import settle
 from trueup.calls.prompt import Prompt, to_messages, with_instructions
 from trueup.calls.sending import send
 from trueup.calls.step import RECORDED_FAILURES, Live, Step
-from trueup.errors import InvalidReply, ProviderError, StoreError, TrueupError
+from trueup.errors import ConfigError, InvalidReply, ProviderError, StoreError, TrueupError
 from trueup.messages import Message, Native, Reply, Request, Route
 from trueup.result import Failed, Ok, Result
 from trueup.runtime import run
@@ -59,6 +59,10 @@ class Plan(Generic[T]):
     def __init__(
         self, caller: LLMCaller, contract: Contract[T], model: str, given: Mapping[str, Any]
     ) -> None:
+        if not hasattr(caller, "transport"):
+            raise ConfigError(f"The first argument must be an LLMCaller, not {caller!r:.60}.")
+        if not isinstance(model, str):
+            raise ConfigError(f"model must be an alias or provider/name, not {model!r:.60}.")
         self.caller = caller
         self.contract = contract
         self.options = options = settle(given)
@@ -153,6 +157,24 @@ class Call(Step[T]):
             digests = [own.digest for own in self.keys]
             self.link = digests.index(key.digest) if key.digest in digests else 0
 
+    def would_fail_like(self, leader: Step[Any]) -> bool:
+        return (
+            isinstance(leader, Call)
+            and leader.caller is self.caller
+            and leader.plan.options.timeout == self.plan.options.timeout
+        )
+
+    async def still_fails(self, exchange: Exchange) -> bool:
+        last = exchange.attempts[-1]
+        if not last.problems or last.problems == (EMPTY,):
+            return True
+        try:
+            reading = self.contract.read(Reply(last.text, last.finish), ())
+            await self.contract.check(reading.value)
+        except InvalidReply:
+            return True
+        return reading.fixes != last.fixes  # a reader that has learnt more changes no outcome
+
     def emit(self, kind: Kind, **facts: Any) -> None:
         if self.hooks:
             key = self.keys[self.link].digest if self.keys else None
@@ -166,7 +188,8 @@ class Call(Step[T]):
             start = len(attempts)
             ask = _Conversation(self, io, transport, route).ask
             outcome = await repair(ask, self.contract, self.max_repairs, attempts, str(route))
-            if not isinstance(outcome, ProviderError) or self.link == len(self.plan.chain) - 1:
+            falls_back = isinstance(outcome, ProviderError) and not outcome.is_pending
+            if not falls_back or self.link == len(self.plan.chain) - 1:
                 break
             self.emit("fallback", error=outcome)
         result: Result[T]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -63,13 +63,17 @@ class LLMCaller:
         self.mode = None if mode is None else modes.checked(mode)
         self.retries = count("retries", retries)
         self.timeout = seconds("timeout", timeout)
-        self.limit = limit
-        self.budget = budget
+        self.limit: Limit | None = None if limit is None else _conforming(limit, "Limit", "acquire")
+        self.budget: Budget | None = None
+        if budget is not None:
+            self.budget = _conforming(budget, "Budget", "reserve")
+        if isinstance(fallbacks, str) or not isinstance(fallbacks, Iterable):
+            fallbacks = [] if fallbacks is None else [fallbacks]
         self.fallbacks: tuple[tuple[Transport, str], ...] = tuple(
             (self.transport, other)
             if isinstance(other, str)
             else (_conforming(other, "fallback", "resolve", "send"), "default")
-            for other in ([fallbacks] if isinstance(fallbacks, str) else fallbacks)
+            for other in fallbacks
         )
         self.on_event = on_event
         self.meter = Meter()

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, closing
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from trueup.errors import ProviderError
 from trueup.messages import Reply, Request
@@ -25,6 +25,7 @@ class IO:
 
     batch = False  # requests go to a provider's batch service
     leads = True  # whether equal calls may wait for this one
+    parent: int | None = None  # a thread that is held up until this work is done
 
     def scheduler(self) -> object:
         """What lets other work on this thread go on while this waits, if anything does."""
@@ -122,16 +123,23 @@ def fulfil(future: Future[T], work: Callable[..., T], *arguments: Any) -> None:
         future.set_exception(error)
 
 
-Place: TypeAlias = tuple[int, object]
+class Place(NamedTuple):
+    """Where work runs."""
+
+    thread: int
+    scheduler: object
+    parent: int | None
 
 
 def place_of(io: IO) -> Place:
-    return threading.get_ident(), io.scheduler()
+    return Place(threading.get_ident(), io.scheduler(), io.parent)
 
 
 def can_wait_for(waiter: Place, other: Place) -> bool:
-    """Waiting for work on one's own thread is a deadlock, unless one scheduler runs both."""
-    return waiter[0] != other[0] or (waiter[1] is not None and waiter[1] is other[1])
+    """Whether the other can go on while this one waits. If not, waiting would be a deadlock."""
+    if other.thread == waiter.thread:
+        return waiter.scheduler is not None and waiter.scheduler is other.scheduler
+    return other.thread != waiter.parent or other.scheduler is None
 
 
 def _whole(reply: Reply | None) -> Reply:

@@ -16,7 +16,7 @@ from trueup.calls.options import CallOptions, count
 from trueup.calls.pools import Pool, Tasks, Threads
 from trueup.calls.progress import progress_bar
 from trueup.calls.prompt import Prompt
-from trueup.errors import ConfigError, TrueupError
+from trueup.errors import BudgetExceeded, ConfigError, TrueupError
 from trueup.result import Failed, Result
 from trueup.store.files import FileStore
 
@@ -29,9 +29,7 @@ T = TypeVar("T")
 
 CONCURRENCY = 8
 # After one of these, every other request would fail the same way.
-DOOMING = frozenset(
-    {"auth", "permission", "quota", "not_found", "missing_key", "missing_extra", "budget"}
-)
+DOOMING = frozenset({"auth", "permission", "quota", "not_found", "missing_key", "missing_extra"})
 
 
 class ManyOptions(CallOptions, total=False):
@@ -144,29 +142,36 @@ class Many(Generic[T]):
     ) -> AsyncGenerator[tuple[int, Result[T]], None]:
         total = len(self.prompts) if isinstance(self.prompts, Sized) else None
         prompts = _each(self.prompts)
-        pool, running, index, more = self.pool(), 0, -1, True
+        pool, running, index, more, is_reading = self.pool(), 0, -1, True, False
+        outcome: Any
+        # An async source can keep us waiting, so it is read beside the calls, as one of them.
+        reader = pool if isinstance(self.prompts, AsyncIterable) else None
         try:
             with progress_bar(total, self.progress) as advance:
-                while more or running:
-                    if more and running < pool.size:
-                        prompt = await anext(prompts, _END)
-                        more = prompt is not _END and not (self.doom and stop_if_doomed)
-                        if not more:
-                            continue
-                        index += 1
-                        begun = await self.begin(prompt)
-                        if isinstance(begun, Call):
-                            pool.start(index, begun)
+                while running or (more and not (self.doom and stop_if_doomed)):
+                    wanted = more and not is_reading and not (self.doom and stop_if_doomed)
+                    if not wanted or running >= pool.size or pool.has_finished:
+                        number, outcome = await pool.finished()
+                    elif isinstance(reader, Tasks):
+                        reader.watch(_READ, anext(prompts, _END))
+                        is_reading = True
+                        continue
+                    else:
+                        number, outcome = _READ, await anext(prompts, _END)
+                    if number != _READ:
+                        running -= 1
+                        self.doom = self.doom or _doom_of(outcome)
+                    elif outcome is _END:
+                        more = False
+                        continue
+                    else:
+                        is_reading, number = False, (index := index + 1)
+                        if isinstance(outcome := await self.begin(outcome), Call):
+                            pool.start(number, outcome)
                             running += 1
                             continue
-                        finished = index, begun
-                    else:
-                        finished = await pool.finished()
-                        running -= 1
-                        if (error := finished[1].error) is not None and error.kind in DOOMING:
-                            self.doom = self.doom or error
-                    advance(finished[1])
-                    yield finished
+                    advance(outcome)
+                    yield number, outcome
         finally:
             await pool.close()
             await prompts.aclose()
@@ -195,6 +200,14 @@ class Many(Generic[T]):
 
 
 _END: Any = object()
+_READ = -1
+
+
+def _doom_of(result: Result[Any]) -> TrueupError | None:
+    error = result.error
+    if isinstance(error, BudgetExceeded):  # one prompt can be too large while others fit
+        return error if error.is_used_up else None
+    return error if error is not None and error.kind in DOOMING else None
 
 
 async def _each(prompts: Iterable[Prompt] | AsyncIterable[Prompt]) -> AsyncGenerator[Prompt, None]:

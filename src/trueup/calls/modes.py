@@ -14,6 +14,8 @@ MODE_VARIABLE = "TRUEUP_MODE"
 NO_LIVE_VARIABLE = "TRUEUP_NO_LIVE"
 _RAW_MODE, _RAW_NO_LIVE = MODE_VARIABLE.encode(), NO_LIVE_VARIABLE.encode()
 
+no_live = False  # the variable's twin, which outlasts a test that clears the environment
+
 
 def checked(mode: str, source: str = "mode") -> Mode:
     if mode not in MODES:
@@ -28,7 +30,7 @@ def effective(mode: Mode | None, *, offline: bool = False) -> Mode:
     """
     # os.environ.get raises inside for an unset name, and two of those are a tenth of a replay.
     raw = getattr(os.environ, "_data", None) if os.name == "posix" else None
-    if raw is not None and _RAW_MODE not in raw and _RAW_NO_LIVE not in raw:
+    if raw is not None and _RAW_MODE not in raw and _RAW_NO_LIVE not in raw and not no_live:
         return mode or "auto"
     ambient = os.environ.get(MODE_VARIABLE)
     default = checked(ambient.strip().lower(), MODE_VARIABLE) if ambient else "auto"
@@ -38,4 +40,4 @@ def effective(mode: Mode | None, *, offline: bool = False) -> Mode:
 
 
 def live_is_forbidden() -> bool:
-    return os.environ.get(NO_LIVE_VARIABLE, "") not in ("", "0")
+    return no_live or os.environ.get(NO_LIVE_VARIABLE, "") not in ("", "0")

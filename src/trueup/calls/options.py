@@ -49,6 +49,8 @@ def settle(given: Mapping[str, Any]) -> Options:
             f"Unknown option {min(unknown)!r}. The options are model, extra_check, "
             f"{', '.join(CallOptions.__annotations__)}. A provider's own go in extra_body."
         )
+    if not isinstance(given.get("extra_body") or {}, Mapping):
+        raise ConfigError("extra_body must be a dict.")
     max_tokens, timeout = given.get("max_tokens"), given.get("timeout")
     params = Params(
         _number("temperature", given.get("temperature")),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Awaitable
 from contextvars import copy_context
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Protocol
@@ -22,6 +23,11 @@ if TYPE_CHECKING:
 class Pool(Protocol):
     size: float  # how many calls it takes before one has to finish
 
+    @property
+    def has_finished(self) -> bool:
+        """Whether a result is waiting to be taken."""
+        ...
+
     def start(self, index: int, call: Call[Any]) -> None: ...
 
     async def finished(self) -> tuple[int, Result[Any]]:
@@ -33,13 +39,14 @@ class Pool(Protocol):
         ...
 
 
-class _Stopped(BaseException):
+class _Stopped(Exception):
     """Ends a call whose result nobody waits for."""
 
 
 class _WorkerIO(IO):
     def __init__(self) -> None:
         self.stopped = threading.Event()
+        self.parent = threading.get_ident()
 
     async def send(self, transport: Transport, request: Request) -> Reply:
         if self.stopped.is_set():
@@ -60,6 +67,10 @@ class Threads:
         self._jobs: SimpleQueue[tuple[int, Call[Any]] | None] = SimpleQueue()
         self._done: SimpleQueue[tuple[int, Result[Any] | BaseException]] = SimpleQueue()
         self._threads = self._busy = 0
+
+    @property
+    def has_finished(self) -> bool:
+        return not self._done.empty()
 
     def start(self, index: int, call: Call[Any]) -> None:
         self._busy += 1
@@ -96,10 +107,18 @@ class Tasks:
         self._running: dict[asyncio.Future[Result[Any]], int] = {}
         self._done: asyncio.Queue[asyncio.Future[Result[Any]]] = asyncio.Queue()
 
+    @property
+    def has_finished(self) -> bool:
+        return not self._done.empty()
+
     def start(self, index: int, call: Call[Any]) -> None:
+        self.watch(index, call.finish(SUSPENDING))
+
+    def watch(self, index: int, work: Awaitable[Any]) -> None:
+        """Have ``finished`` report any awaitable, as it does a call."""
         import asyncio
 
-        task = asyncio.ensure_future(call.finish(SUSPENDING))
+        task = asyncio.ensure_future(work)
         task.add_done_callback(self._done.put_nowait)
         self._running[task] = index
 

@@ -101,6 +101,7 @@ async def _try(
                 reported = error.usage.lines if call.listener is None else ()
                 usage = _labelled(reported or (FAILED,), call, request, io)
                 maybe_billed = error.kind in _MAYBE_BILLED or bool(error.usage.lines)
+                maybe_billed |= error.kind == "connection" and error.status is not None
                 if limit is not None and error.kind == "rate_limit":
                     limit.pause(min(error.retry_after or FIRST_DELAY / 2, MAX_RETRY_AFTER))
             elif not isinstance(error, Exception):  # interrupted while the request was out

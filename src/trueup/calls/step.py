@@ -63,6 +63,7 @@ class Step(Generic[T]):
 
     accepted: str | None = None  # the text behind the value that was returned
     _rejected: dict[str, InvalidReply] | None = None  # recorded answers that fail today's checks
+    _obsolete = False  # a recorded failure that today's checks would not have had
 
     async def live(self, io: IO) -> Live[T]:
         raise NotImplementedError
@@ -72,6 +73,14 @@ class Step(Generic[T]):
 
     def recorded_error(self, kind: str, message: str) -> TrueupError:
         return RECORDED_FAILURES.get(kind, TrueupError)(message)
+
+    def would_fail_like(self, leader: Step[Any]) -> bool:
+        """Whether a provider's error to an equal step would have come to this one too."""
+        return False
+
+    async def still_fails(self, exchange: Exchange) -> bool:
+        """Whether today's checks would also have rejected a failed exchange."""
+        return True
 
     async def run(self, io: IO) -> Result[T]:
         store = self.store
@@ -127,7 +136,9 @@ class Step(Generic[T]):
                 if found := await self._answer(key, exchange):
                     return found
                 if exchange.failure and self.mode == "replay" and failure is None:
-                    failure = self._failure(key, exchange, *exchange.failure)
+                    self._obsolete = not await self.still_fails(exchange)
+                    if not self._obsolete:
+                        failure = self._failure(key, exchange, *exchange.failure)
         return failure
 
     async def _answer(self, key: Key, exchange: Exchange, data: bytes = b"") -> Ok[T] | None:
@@ -167,9 +178,10 @@ class Step(Generic[T]):
             return None
         leader, (result, key, exchange) = outcome
         if key is None or exchange is None:
-            return (
-                Failed(copy.copy(result.error)) if isinstance(result.error, ProviderError) else None
-            )
+            alike = isinstance(result.error, ProviderError) and self.would_fail_like(leader)
+            return Failed(copy.copy(result.error)) if alike and result.error else None
+        if all(key.digest != own.digest for own in self.keys):  # a fallback that is not ours
+            return None
         if exchange.failure is None:
             return await self._answer(key, exchange)
         if leader.contract == self.contract and leader.max_repairs >= self.max_repairs:
@@ -202,7 +214,9 @@ class Step(Generic[T]):
                 )
                 if await self._on_store(io, _write, store, key, old, new):
                     return mine
-                old = await self._on_store(io, store.get, name)
+                before, old = old, await self._on_store(io, store.get, name)
+                if old == before:
+                    raise StoreError("the store declined the write")
                 others = _exchanges(old, key, where)
             except Exception as error:  # whatever the store does, the answer has been paid for
                 return _unrecorded(mine, where, str(error))
@@ -223,6 +237,8 @@ class Step(Generic[T]):
                 CacheMiss(f"Nothing was sent: {why}, and there is no cache_dir or store.")
             )
         diff: str | Callable[[], str] = lambda: explain_miss(store, key)  # noqa: E731
+        if self._obsolete:
+            diff = f"The failure in {shelf.locate(store, key.digest)} would pass today's checks."
         if self._rejected:
             diff = (
                 f"The answer in {shelf.locate(store, key.digest)} is rejected by today's checks:\n"

@@ -84,6 +84,9 @@ async def _streamed(call: Call[T], io: IO, show: Show) -> Result[T]:
 class _StreamIO(IO):
     leads = False  # it moves only as fast as its consumer, who may never come back
 
+    def scheduler(self) -> object:
+        return self
+
 
 @types.coroutine
 def _hand_over(event: Partial | Restart) -> Generator[Partial | Restart, None, None]:

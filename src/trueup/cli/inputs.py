@@ -9,6 +9,7 @@ import re
 import stat
 import sys
 from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from trueup.settings import load_settings
 from trueup.store.files import FileStore
 
 MAX_INPUT = 100 << 20
+PIPE_PATIENCE = 3.0
 TEST_RECORDINGS = "tests/recordings"
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -32,12 +34,16 @@ def add_prompt(parser: argparse.ArgumentParser) -> None:
 def read_prompt(parts: list[str]) -> list[str]:
     if not parts and sys.stdin.isatty():
         raise ConfigError("Give a prompt as an argument, or pipe it in.")
+    _refuse_unread_input(parts)
+    return [_decoded(_standard_input(), "standard input") if p == "-" else p for p in parts or "-"]
+
+
+def _refuse_unread_input(parts: list[str]) -> None:
     if parts and "-" not in parts and _input_is_waiting():
         raise ConfigError(
             "There is a prompt argument and also data on standard input. To send both, add - "
             "where the data belongs. To leave the data unread, add </dev/null."
         )
-    return [_decoded(_standard_input(), "standard input") if p == "-" else p for p in parts or "-"]
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:
@@ -102,13 +108,17 @@ def _standard_input() -> bytes:
 
 
 def _input_is_waiting() -> bool:
-    """Never blocks: programs often hand a command a pipe that they leave open and empty."""
     import select
 
     try:
         mode = os.fstat(0).st_mode
-        ready = stat.S_ISREG(mode) or (stat.S_ISFIFO(mode) and select.select([0], [], [], 0)[0])
-        return bool(ready and os.read(0, 1))
+        if stat.S_ISFIFO(mode) and not select.select([0], [], [], PIPE_PATIENCE)[0]:
+            # Programs often hand a command a pipe that they leave open and empty.
+            print(
+                "trueup: warning: standard input is not read without a - argument", file=sys.stderr
+            )
+            return False
+        return (stat.S_ISREG(mode) or stat.S_ISFIFO(mode)) and bool(os.read(0, 1))
     except OSError:
         return False
 
@@ -125,7 +135,13 @@ def _import(where: str, name: str) -> Any:
     is_file = path.suffix == ".py"
     sys.path.insert(0, str(path.parent.absolute() if is_file else Path.cwd()))
     try:
-        return getattr(import_module(path.stem if is_file else where), name)
+        # By its path, as its name alone can be that of a module which is already loaded.
+        spec = spec_from_file_location(f"_trueup_{path.stem}", path) if is_file else None
+        if spec is None or spec.loader is None:
+            return getattr(import_module(where), name)
+        sys.modules[spec.name] = module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return getattr(module, name)
     except Exception as error:  # the user's module can raise anything
         raise ConfigError(
             f"Cannot import {name} from {where}: {type(error).__name__}: {error}"

@@ -25,7 +25,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 def report(error: TrueupError) -> int:
     """Print a failure on standard error, and return its exit status."""
-    print(inert(credentials.scrub(f"trueup: {error.kind}: {error}")), file=sys.stderr)
+    print(inert(credentials.scrub_excerpt(f"trueup: {error.kind}: {error}")), file=sys.stderr)
     by_class = (status for cls, status in EXIT_BY_CLASS.items() if isinstance(error, cls))
     return next(by_class, EXIT_BY_KIND.get(error.kind, 1))
 

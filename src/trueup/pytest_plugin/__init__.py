@@ -46,10 +46,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def _forbid_live(config: pytest.Config, recording: bool) -> None:
     if config.getini("llm_forbid_live") and not recording:
-        from trueup.calls.modes import NO_LIVE_VARIABLE
+        from trueup.calls import modes
 
         patch = pytest.MonkeyPatch()  # the environment reaches subprocesses too
-        patch.setenv(NO_LIVE_VARIABLE, "1")
+        patch.setenv(modes.NO_LIVE_VARIABLE, "1")
+        patch.setattr(modes, "no_live", True)
         config.add_cleanup(patch.undo)
 
 
@@ -83,11 +84,18 @@ def llm_invoker(pytestconfig: pytest.Config) -> Callable[..., Recorded]:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """A miss in the test's fixtures counts too: the misses are cleared only before its set-up."""
     suite = item.config.stash.get(_SUITE, None)
     if suite is None:
         return (yield)
     with suite.failing_on_a_miss(item):
         return (yield)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if _SUITE in item.config.stash:
+        item.config.stash[_SUITE].misses.clear()
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:

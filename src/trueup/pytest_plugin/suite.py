@@ -60,7 +60,6 @@ class Suite:
     @contextmanager
     def failing_on_a_miss(self, item: pytest.Item) -> Iterator[None]:
         """Fail with the diff also where the miss became a result, as from ``try_validated``."""
-        self.misses.clear()
         try:
             yield
         except Exception as error:

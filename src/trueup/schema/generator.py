@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import to_jsonable_python
+from pydantic_core import SchemaSerializer, to_jsonable_python
+from pydantic_core.core_schema import any_schema
 
 # The first four are the keywords that Ajv uses for the same thing.
 _TIME_BOUNDS = {
@@ -24,6 +26,12 @@ _KEY_FORMATS = {"int": "integer", "float": "number"}
 class Generator(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
+    def encode_default(self, dft: Any) -> Any:
+        encoded = super().encode_default(dft)
+        if not isinstance(encoded, list | dict):
+            return encoded
+        return _sets_sorted(encoded, SchemaSerializer(any_schema()).to_python(dft))
+
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
         result = super().generate_inner(schema)
         for bound, keyword in _UNWRITTEN.get(schema["type"], {}).items():
@@ -32,3 +40,14 @@ class Generator(GenerateJsonSchema):
         if key_format := _KEY_FORMATS.get(schema.get("keys_schema", {}).get("type")):
             result.setdefault("propertyNames", {"format": key_format})
         return result
+
+
+def _sets_sorted(encoded: Any, plain: Any) -> Any:
+    """A set's order varies from run to run, and a default is part of the key."""
+    if isinstance(encoded, list) and isinstance(plain, set | frozenset):
+        return sorted(encoded, key=json.dumps)
+    if isinstance(encoded, list) and isinstance(plain, list | tuple) and len(plain) == len(encoded):
+        return list(map(_sets_sorted, encoded, plain))
+    if isinstance(encoded, dict) and isinstance(plain, dict) and len(plain) == len(encoded):
+        return dict(zip(encoded, map(_sets_sorted, encoded.values(), plain.values()), strict=True))
+    return encoded

@@ -6,7 +6,6 @@ type cannot change without changing the key.
 
 from __future__ import annotations
 
-import json
 from typing import Any
 from urllib.parse import unquote
 
@@ -18,7 +17,7 @@ REF = "#/$defs/"
 _ONE = {"items", "additionalItems", "additionalProperties", "contains", "propertyNames", "not"}
 _ONE |= {"if", "then", "else", "unevaluatedItems", "unevaluatedProperties", "contentSchema"}
 _LIST = {"anyOf", "oneOf", "allOf", "prefixItems"}
-_MAP = {"properties", "patternProperties", "dependentSchemas"}
+_MAP = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
 _NO_MEANING = {"$schema", "$comment", "$defs", "definitions", "discriminator"}
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 _DECIMAL_PATTERN = "^(?!^[-+.]*$)"  # how pydantic, from 2.12, spells a decimal in a string
@@ -103,18 +102,10 @@ def _plain(node: Schema, field: str | None) -> Schema:
         del node["pattern"]
     if isinstance(required := node.pop("required", None), list) and required:
         node["required"] = sorted(required)
-    if isinstance(node.get("default"), list) and _is_set(node):
-        node["default"] = sorted(node["default"], key=json.dumps)  # a set's order varies by run
     for bound in _BOUNDS & node.keys():
         if isinstance(node[bound], float) and node[bound].is_integer():
             node[bound] = int(node[bound])
     return node
-
-
-def _is_set(node: Any) -> bool:
-    return isinstance(node, dict) and (
-        bool(node.get("uniqueItems")) or any(map(_is_set, node.get("anyOf", ())))
-    )
 
 
 def _letters(text: object) -> str:

@@ -49,7 +49,7 @@ class PydanticTarget(Target[T]):
     """Anything that pydantic validates."""
 
     def __init__(self, output: Any) -> None:
-        from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+        from pydantic import TypeAdapter
 
         from trueup.schema.generator import Generator
 
@@ -57,8 +57,8 @@ class PydanticTarget(Target[T]):
         try:
             self.adapter: TypeAdapter[T] = TypeAdapter(output)
             self.schema = self.adapter.json_schema(schema_generator=Generator)
-        except (PydanticUserError, PydanticUndefinedAnnotation, TypeError, AttributeError) as error:
-            cause = str(error).strip().splitlines()[0]
+        except Exception as error:  # pydantic has several kinds, and a type's hooks have theirs
+            cause = " ".join(str(error).partition("\n\n")[0].split())
             raise UnsupportedType(
                 f"{output!r} cannot be an output type: {cause}\nUse a pydantic model, a "
                 "dataclass, a TypedDict, a list, union or literal of those, or a JSON Schema dict."
@@ -142,7 +142,7 @@ def target_for(output: Any) -> Target[Any]:
     elif isinstance(output, Mapping):
         try:
             key = json.dumps(output, default=dict)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RecursionError) as error:
             raise UnsupportedType(f"A JSON Schema must be JSON data: {error}") from error
     elif output is None or isinstance(output, str):
         raise UnsupportedType(f"{output!r} is not a type. For plain text, use caller.call(prompt).")

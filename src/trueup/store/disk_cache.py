@@ -9,6 +9,7 @@ from typing import Any
 
 from trueup.errors import CorruptRecord
 from trueup.extras import require
+from trueup.store.shelf import store_errors
 
 
 class DiskCacheStore:
@@ -20,9 +21,9 @@ class DiskCacheStore:
     def __init__(self, path: str | os.PathLike[str], size_limit: int = 1 << 30) -> None:
         self.path = os.path.abspath(os.path.expanduser(path))
         self.size_limit = size_limit
-        self._cache = require("diskcache").Cache(
-            self.path, disk=_disk_without_pickle(), size_limit=size_limit
-        )
+        with store_errors(f"open a cache in {self.path}"):
+            disk = _disk_without_pickle()
+            self._cache = require("diskcache").Cache(self.path, disk=disk, size_limit=size_limit)
 
     def __str__(self) -> str:
         return self.path

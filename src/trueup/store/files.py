@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
+from trueup.errors import ConfigError
+
 _SCRATCH = ".scratch"  # unfinished files and the lock; it ignores itself in git
 _READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _CHUNK = 1 << 16
@@ -21,6 +23,8 @@ class FileStore:
     def __init__(
         self, path: str | os.PathLike[str], *, durable: bool = False, private: bool = False
     ) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise ConfigError(f"A folder must be text or a Path, not {path!r:.60}.")
         self.path = os.path.abspath(os.path.expanduser(path))
         self.durable = durable
         self.private = private

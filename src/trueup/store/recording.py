@@ -12,10 +12,12 @@ from pydantic_core import from_json, to_json
 
 from trueup import credentials
 from trueup.attempts import Attempt, Problem
+from trueup.credentials import scrub_excerpt
 from trueup.errors import CorruptRecord, StoreError
 from trueup.usage import Line, Usage
 
 FORMAT = 1
+MAX_PROBLEMS = 200  # kept for one attempt
 TIME = "%Y-%m-%dT%H:%M:%SZ"
 _START = b'{\n  "format": %d,\n  "checksum": "' % FORMAT
 _BODY = len(_START) + len(b'00000000",')  # the checksum covers the bytes from here on
@@ -132,7 +134,10 @@ def _exchange_data(exchange: Exchange) -> dict[str, Any]:
     if exchange.failure is None:
         data["accepted"] = exchange.accepted
     else:
-        data["failure"] = dict(zip(("kind", "message"), exchange.failure, strict=True))
+        data["failure"] = {
+            "kind": exchange.failure[0],
+            "message": scrub_excerpt(exchange.failure[1]),
+        }
     data["usage"] = [_sparse(line) for line in exchange.usage]
     if exchange.details:
         data["details"] = exchange.details
@@ -142,9 +147,22 @@ def _exchange_data(exchange: Exchange) -> dict[str, Any]:
             "problems": [_sparse(problem) for problem in attempt.problems],
             "usage": [_sparse(line) for line in attempt.usage.lines],
         }
-        for attempt in exchange.attempts
+        for attempt in map(_without_fragments, exchange.attempts)
     ]
     return data
+
+
+def _without_fragments(attempt: Attempt) -> Attempt:
+    """Problems quote the start of a value, and the token cap cuts a reply anywhere."""
+    if attempt.finish == "length":
+        attempt = attempt._replace(text=scrub_excerpt(attempt.text))
+    if not attempt.problems:
+        return attempt
+    problems = (
+        p._replace(message=scrub_excerpt(p.message), got=p.got and scrub_excerpt(p.got))
+        for p in attempt.problems[:MAX_PROBLEMS]
+    )
+    return attempt._replace(problems=tuple(problems))
 
 
 def _exchange(data: dict[str, Any]) -> Exchange:

@@ -71,7 +71,9 @@ class Service:
             await exchange.start()
             return exchange, await self._rest(exchange, b"")
         except engine.errors as error:
-            raise failures.from_network(error, self._name, timeout) from None
+            failure = failures.from_network(error, self._name, timeout)
+            failure.status = exchange.status or None  # set if the response had begun
+            raise failure from None
         finally:
             await exchange.close()
 
@@ -134,7 +136,9 @@ class Service:
             if rest.strip():
                 yield rest
         except engine.errors as error:
-            raise failures.from_network(error, self._name, timeout) from None
+            failure = failures.from_network(error, self._name, timeout)
+            failure.status = exchange.status or None  # set if the response had begun
+            raise failure from None
         finally:
             await exchange.close()
 
