@@ -69,19 +69,25 @@ def build_parser(loaded: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="trueup",
         description="Typed, repaired and replayable calls to models. Start with `trueup brief`.",
+        formatter_class=_formatter,
     )
     parser.add_argument("--version", action="version", version=_version(loaded))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     # Even an empty parser takes time, and the list of commands is printed only if none is named.
     for name in [name for name in COMMANDS if name in loaded] or COMMANDS:
-        command = commands.add_parser(name, help=COMMANDS[name])
+        command = commands.add_parser(name, help=COMMANDS[name], formatter_class=_formatter)
         if name in loaded:
             module = import_module(f"trueup.cli.{name}")
             command.description = module.__doc__
-            command.formatter_class = argparse.RawDescriptionHelpFormatter
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     return parser
+
+
+def _formatter(prog: str) -> argparse.HelpFormatter:
+    """Left to find the width itself, argparse imports shutil, even if it prints no help."""
+    columns = os.get_terminal_size(1).columns if os.isatty(1) else 0
+    return argparse.RawDescriptionHelpFormatter(prog, width=min(columns or 100, 100) - 2)
 
 
 def _version(asked: Sequence[str]) -> str:

@@ -25,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--consumer", metavar="NAME", help="only this consumer's failures")
     add("--kind", help="only failures of this kind")
     add("--all", action="store_true", help="every consumer's failures")
+    add("--dismiss", action="store_true", help="settle them without running them again")
     logs.add_log(parser)
 
 
@@ -32,8 +33,10 @@ def run(options: argparse.Namespace) -> int:
     if not (options.ids or options.consumer or options.kind or options.all):
         raise ConfigError("Name an event's id, or give --consumer, --kind or --all.")
     with Journal(logs.log_of(options, must_exist=True)) as journal:
-        failures = redrive(journal, options.ids, options.consumer, options.kind)
+        failures = redrive(journal, options.ids, options.consumer, options.kind, options.dismiss)
     for event in failures:
         print(inert(f"{event.id}  {event.source}  {logs.gist(event, 100)}"))
-    logs.say(f"Redrove {counted(len(failures), 'failure')}.")
+    logs.say(
+        f"{'Dismissed' if options.dismiss else 'Redrove'} {counted(len(failures), 'failure')}."
+    )
     return 0

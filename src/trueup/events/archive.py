@@ -55,6 +55,7 @@ def archive(
         unfinished = {*_owed(journal, wanted)}
         for failure in () if failed else outcomes(journal)[1]:
             unfinished.update(_threads(journal, [failure.id, *failure.meta.get("members", ())]))
+        unfinished &= newest.keys()
         cutoff = time.time() - older_than
         moving = {thread for thread, at in newest.items() if at <= cutoff} - unfinished
         kept = len(newest) - len(moving) - len(unfinished), len(unfinished)

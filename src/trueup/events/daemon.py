@@ -20,7 +20,7 @@ from trueup.errors import ConfigError
 from trueup.events.errors import Busy
 from trueup.events.file import FileLog, make_state
 from trueup.events.locks import alone
-from trueup.events.remote import LOOPBACK, read_token
+from trueup.events.remote import LOOPBACK, read_token, socket_name
 from trueup.events.routes import Routes
 
 
@@ -124,11 +124,11 @@ def _token(path: str) -> str:
 def _unix_socket(path: str) -> Iterator[socket.socket]:
     with socket.socket(socket.AF_UNIX) as probe, suppress(FileNotFoundError):
         if stat.S_ISSOCK(os.stat(path).st_mode):
-            if probe.connect_ex(path) == 0:
+            if probe.connect_ex(socket_name(path)) == 0:
                 raise Busy(f"Something already listens on {path}. Choose another --socket.")
             os.unlink(path)  # left by a daemon that was killed
     with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(path)
+        listener.bind(socket_name(path))
         try:
             os.chmod(path, 0o600)  # nobody can connect before it listens
             yield listener

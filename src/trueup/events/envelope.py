@@ -148,17 +148,26 @@ _dump = json.JSONEncoder(
 _quote = json.encoder.encode_basestring
 
 
+class FixedMeta(dict[str, object]):
+    """A ``meta`` that many events share, and that is encoded once."""
+
+    def __init__(self, **fields: object) -> None:
+        super().__init__(fields)
+        self.text = _dump(fields)
+
+
 def encode(event: Event) -> bytes:
     """An event's line, without the newline. Raises ``BadEvent``."""
     payload, meta, parent = event.payload, event.meta, event.parent
     try:
+        about = meta.text if isinstance(meta, FixedMeta) else _dump(meta) if meta else "{}"
         body = "{}" if type(payload) is dict and not payload else _dump(payload)
         line = (
             f'{{"v":{VERSION},"id":{_quote(event.id)},"type":{_quote(event.type)},'
             f'"time":"{event.time}","thread":{_quote(event.thread)},'
             f'"parent":{"null" if parent is None else _quote(parent)},"hops":{event.hops},'
             f'"source":{_quote(event.source)},"site":{_quote(event.site)},'
-            f'"payload":{body},"meta":{_dump(meta) if meta else "{}"}}}'
+            f'"payload":{body},"meta":{about}}}'
         ).encode()
     except RecursionError:
         _refuse_depth()

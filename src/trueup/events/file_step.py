@@ -60,8 +60,7 @@ class FileStep:
         brief = prepare(self.file, job, context.journal)
         meta: dict[str, Any] = {}
         result = self.ask(brief, job, context, meta)
-        if result.usage.lines:
-            meta["usage"] = result.usage.as_dict()
+        job.spent = result.usage
         about = {"model": result.model, "cached": result.cached, "recording": result.key}
         meta |= {name: value for name, value in about.items() if value}
         if isinstance(result.error, BudgetExceeded):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, get_type_hints
 
@@ -20,6 +22,29 @@ if TYPE_CHECKING:
 
 # The job whose handler is running, so that what it dispatches joins its thread.
 handling: ContextVar[Job | None] = ContextVar("handling", default=None)
+# Several consumers can run in one process, and each call must count once.
+counted_by: ContextVar[object] = ContextVar("counted_by", default=None)
+_tally = threading.Lock()
+
+
+@contextmanager
+def counting_usage() -> Iterator[None]:
+    """Charge the calls of handlers to their events, for ``meta.usage`` and ``limits.usd``."""
+    from trueup.calls.events import CallEvent, listeners
+
+    mark = counted_by.set(own := object())
+
+    def count(event: CallEvent) -> None:
+        if event.kind == "done" and counted_by.get() is own and (job := handling.get()):
+            with _tally:
+                job.spent += event.usage
+
+    listeners.append(count)
+    try:
+        yield
+    finally:
+        listeners.remove(count)
+        counted_by.reset(mark)
 
 
 def inherited(journal: Journal, event: Event, key: str) -> Any:

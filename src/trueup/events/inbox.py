@@ -16,6 +16,7 @@ from trueup.events.filters import Patterns, Program
 from trueup.events.groups import Group, Joins, Windows, branch_type, current
 from trueup.events.ids import member_key, reply_id, window_key
 from trueup.events.lines import Mark
+from trueup.usage import NO_USAGE, Usage
 
 if TYPE_CHECKING:
     from trueup.events.journal import Journal
@@ -40,6 +41,7 @@ class Job:
     interruptions: int = 0
     failures: int = 0
     repairs: int = 0
+    spent: Usage = NO_USAGE  # in the present attempt
     weight: int = 0  # its share of the bytes that are held in memory
     partition: str = ""
 
@@ -145,14 +147,10 @@ class Inbox:
             stands_in = joins and event.error and self._match(branch_type(event))
             if not (self._match(event.type) or stands_in) or event.type[0] == "_":
                 continue
-            fault = None
-            try:
-                if self._filter and not stands_in and not self._filter.accepts(event.as_dict()):
-                    continue
-            except (ValueError, RecursionError) as error:
-                fault = StepFailed(
-                    f"The filter failed on this event: {error!s:.500}", kind="filter"
-                )
+            verdict = True if stands_in or not self._filter else self._judge(event)
+            if verdict is False:
+                continue
+            fault = None if verdict is True else verdict
             if self._groups is None or fault:
                 id = event.id
                 job = Job(reply_id(name, id), event, event.thread, id, event.hops + 1, (id,))
@@ -162,13 +160,23 @@ class Inbox:
                 members.append(event)
         return self._unanswered(jobs) + (self._gather(members) if members else [])
 
+    def _judge(self, event: Event) -> bool | StepFailed:
+        try:
+            return self._filter is None or self._filter.accepts(event.as_dict())
+        except (ValueError, RecursionError) as error:
+            return StepFailed(f"The filter failed on this event: {error!s:.500}", kind="filter")
+
     def _gather(self, events: list[Event]) -> list[Job]:
         assert self._groups is not None
         keys = [member_key(self._name, event.id) for event in events]
         taken = self._journal.places(keys)
+        # An event can have been answered alone, before the consumer had groups or by its filter.
+        answered = self._journal.places([reply_id(self._name, event.id) for event in events])
         groups = []
         seen: set[int] = set()
         for event, key in zip(events, keys, strict=True):
+            if reply_id(self._name, event.id) in answered:
+                continue
             if key not in taken:
                 self.unfinished[event.id] = None
                 groups += self._groups.add(event)
@@ -181,10 +189,7 @@ class Inbox:
         return self._of_groups(groups)
 
     def _of_groups(self, groups: list[Group]) -> list[Job]:
-        keys = [reply_id(self._name, group.members[0]) for group in groups]
-        answered = self._journal.places(keys) if keys else {}
-        owed = (group for group, key in zip(groups, keys, strict=True) if key not in answered)
-        return self._unanswered([job for group in owed for job in self._of_group(group, 0)])
+        return self._unanswered([job for group in groups for job in self._of_group(group, 0)])
 
     def _of_group(self, group: Group, replay: int) -> list[Job]:
         if not (members := [event for id in group.members if (event := self._journal.get(id))]):
@@ -206,12 +211,15 @@ class Inbox:
 
     def _of_redrive(self, order: Event) -> list[Job]:
         replay = order.meta.get("replay", 1)
-        failed = self._journal.get(order.parent or "")
+        failed = None if order.meta.get("dismissed") else self._journal.get(order.parent or "")
         if failed and (group := Group.recorded_in(failed)):
             jobs = self._of_group(group, replay)
         elif failed and (event := self._journal.get(failed.parent or "")):
             key = reply_id(self._name, event.id, replay)
             jobs = [Job(key, event, event.thread, event.id, event.hops + 1, (), replay)]
+            if (verdict := self._judge(event)) is False:
+                return []
+            jobs[0].fault = None if verdict is True else verdict
         else:
             return []
         for job in jobs:

@@ -9,10 +9,12 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
+from weakref import WeakSet
 
 from trueup.events.errors import LogReplaced
 from trueup.events.file import make_state
 from trueup.events.lines import Mark
+from trueup.runtime import after_fork
 
 # Where a line is: its offset and its length in one number, which sorts in the log's order.
 Place: TypeAlias = int
@@ -21,6 +23,7 @@ SHIFT = 23
 _SCHEMA = """
 pragma journal_mode = wal;
 pragma synchronous = normal;
+pragma cache_size = -8000;
 create table if not exists head (epoch text, mark text);
 create table if not exists ids (id text primary key, place integer) without rowid;
 create table if not exists threads (
@@ -28,6 +31,10 @@ create table if not exists threads (
 ) without rowid;
 create table if not exists damage (place integer primary key, line integer, cause text);
 """
+
+_in_use: WeakSet[Index] = WeakSet()
+_inherited: set[str] = set()  # SQLite's locks do not hold in a child for files open at the fork
+after_fork(lambda: _inherited.update(index._path for index in _in_use))
 
 
 class Rows:
@@ -43,10 +50,11 @@ class Index:
     """Covers the log up to ``mark``. Raises ``LogReplaced`` if another process starts it afresh."""
 
     def __init__(self, folder: str) -> None:
-        self._path = f"{folder}/index-1.sqlite"
+        self._path: str = f"{folder}/index-1.sqlite"
         try:
             make_state(folder)
-            self._open_shared()
+            self._open("") if self._path in _inherited else self._open_shared()
+            _in_use.add(self)
         except (OSError, sqlite3.Error):  # a read-only or full disk; SQLite spills to a temp file
             self._open("")
 
@@ -83,6 +91,7 @@ class Index:
         return ("", Mark(-1)) if row is None else (row[0], Mark(*json.loads(row[1])))
 
     def close(self) -> None:
+        _in_use.discard(self)
         self._db.close()
 
     def restart(self, generation: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
@@ -24,7 +25,7 @@ T = TypeVar("T")
 logger = logging.getLogger("trueup.events")
 
 MAX_UNSTORED = 8 << 20  # bytes of the log whose rows may wait in memory
-MAX_PARSED = 2 << 20  # bytes of the log whose events wait for a reader that is close behind
+MAX_PARSED = 6 << 20  # bytes of the log whose events wait for a reader that is close behind
 _LENGTH = (1 << SHIFT) - 1
 
 
@@ -139,11 +140,11 @@ class Journal:
                     ids.setdefault(key, place)
         return events
 
-    def store(self) -> None:
-        """Write to the index what is still only in memory."""
+    def store(self, least: int = 0) -> None:
+        """Write to the index what is only in memory, if that covers ``least`` bytes of the log."""
         with self._lock:
             try:
-                if not self._is_stale:
+                if not self._is_stale and self.mark.offset - self._index.mark.offset >= least:
                     self._store()
             except LogReplaced:
                 self._is_stale = True
@@ -230,8 +231,9 @@ class Journal:
         if not lines:
             raise LogReplaced(f"{self.log.address} was cut short.")
         found, offset = [], mark.offset
+        is_wanted = re.compile(b"|".join(map(re.escape, needles))).search
         for line in lines:
-            if not needles or any(map(line.__contains__, needles)):
+            if is_wanted(line):
                 try:
                     if event := parse(line):
                         found.append((offset << SHIFT | len(line), event))

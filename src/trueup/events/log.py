@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
 from functools import update_wrapper
@@ -12,8 +13,9 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 from trueup.events import reading, status
 from trueup.events.config import python_spec
 from trueup.events.envelope import Event
-from trueup.events.handlers import Delivery, HandlerStep, handling
+from trueup.events.handlers import Delivery, HandlerStep, counting_usage, handling
 from trueup.events.journal import Journal
+from trueup.events.lines import CHUNK
 from trueup.events.runner import Tally, consume
 from trueup.events.writing import cause_in, inherited_cause, joined, new_events, open_log
 from trueup.runtime import ForkSafe
@@ -39,7 +41,8 @@ class EventLog(ForkSafe):
 
     def _start_afresh(self) -> None:
         # A child keeps its parent's journal unused: closing it would disturb the parent's index.
-        self._journals.append(Journal(self._log))
+        self._journals.append(journal := Journal(self._log))
+        weakref.finalize(self, _close, journal, os.getpid())
 
     def __repr__(self) -> str:
         return f"EventLog({self._log.address!r})"
@@ -65,9 +68,11 @@ class EventLog(ForkSafe):
         events = new_events(type, [{} if payload is None else payload], cause, source, id)
         if id is None:
             self._log.append(joined(events))
-        elif not self._journals[-1].append_new(events):
-            return self._journals[-1].get(id) or events[0]
-        return events[0]
+            return events[0]
+        journal = self._journals[-1]
+        is_new = journal.append_new(events)
+        journal.store(CHUNK)  # or each short-lived process would read the same stretch again
+        return events[0] if is_new else journal.get(id) or events[0]
 
     def dispatch_many(
         self,
@@ -100,10 +105,10 @@ class EventLog(ForkSafe):
         with Journal(self._log) as journal:
             return status.status(journal)
 
-    def redrive(self, id: str) -> list[Event]:
+    def redrive(self, id: str, *, dismiss: bool = False) -> list[Event]:
         """Have a failure run again. ``id`` names the failed reply, or the event that it answers."""
         with Journal(self._log) as journal:
-            return status.redrive(journal, [id])
+            return status.redrive(journal, [id], dismiss=dismiss)
 
     def consumer(
         self,
@@ -141,6 +146,11 @@ class EventLog(ForkSafe):
         return decorate
 
 
+def _close(journal: Journal, owner: int) -> None:
+    if os.getpid() == owner:
+        journal.__exit__()
+
+
 class Consumer(Generic[T]):
     """A function with a subscription. Calling it calls the function."""
 
@@ -160,4 +170,5 @@ class Consumer(Generic[T]):
         ``flush`` closes the joins and windows that are still open.
         """
         step = HandlerStep(self._function)
-        return consume(self._log, self._spec, step, once=once, flush=flush, stop=stop)
+        with counting_usage():
+            return consume(self._log, self._spec, step, once=once, flush=flush, stop=stop)

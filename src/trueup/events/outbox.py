@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from trueup.events.journal import Journal
     from trueup.events.spec import Spec
 
-_SYNC_EVERY = 0.02
+_SYNC_EVERY = 0.05
 
 
 class Outbox:
@@ -48,6 +48,19 @@ class Outbox:
 
     def write(self, starting: list[Job]) -> list[Job]:
         """Returns those of the starting jobs that another process has started."""
+        try:
+            return self._persist(starting)
+        except BaseException:  # these jobs will not run, so a later write must not say they did
+            unrun = {job.start_id for job in starting}
+            kept = [n for n, event in enumerate(self.events) if event.id not in unrun]
+            self.events, self._lines = (
+                [self.events[n] for n in kept],
+                [self._lines[n] for n in kept],
+            )
+            self._is_contested = True
+            raise
+
+    def _persist(self, starting: list[Job]) -> list[Job]:
         has_failed = False
         while self.events:
             try:
@@ -77,17 +90,15 @@ class Outbox:
                 rivals = [job for job in starting if job.start_id in others]
             self._unsynced = None
         else:
-            now = time.monotonic()
-            is_due = self._unsynced is not None and now - self._unsynced > _SYNC_EVERY
-            journal.log.append(joined(events, self._lines), sync=is_due)
-            self._unsynced = None if is_due else self._unsynced or now
+            journal.log.append(joined(events, self._lines), sync=False)
+            self._unsynced = self._unsynced or time.monotonic()
         self.events, self._lines, self._is_contested = [], [], False
         if journal.mark.offset >= LARGE and not self._has_warned:
             logger.warning("%s has passed 1 GiB. Run `trueup archive`.", journal.log.address)
             self._has_warned = True
         return rivals
 
-    def sync(self) -> None:
-        if self._unsynced is not None:
+    def sync(self, if_due: bool = False) -> None:
+        if self._unsynced and time.monotonic() - self._unsynced >= _SYNC_EVERY * if_due:
             self._journal.log.append(b"")
             self._unsynced = None

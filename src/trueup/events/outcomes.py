@@ -6,7 +6,16 @@ import os
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from trueup.errors import CacheMiss, MissingExtra, MissingKey, ProviderError, TrueupError
-from trueup.events.envelope import FINISHED, HALTED, REJECTED, STARTED, Event, site, timestamp
+from trueup.events.envelope import (
+    FINISHED,
+    HALTED,
+    REJECTED,
+    STARTED,
+    Event,
+    FixedMeta,
+    site,
+    timestamp,
+)
 from trueup.events.errors import LogError, StepFailed
 from trueup.events.ids import derived
 
@@ -35,14 +44,14 @@ class Scribe:
         self._spec = spec
         self._name = spec.name
         self._site = site()
+        self._usual = FixedMeta(consumer=spec.name, attempt=1)
         self.now = timestamp()
 
     def _about(self, job: Job, id: str, type: str, payload: Any, more: Any = None) -> Event:
-        meta = {"consumer": self._name, "attempt": job.attempt}
-        if job.replay:
-            meta["replay"] = job.replay
-        if more:
-            meta.update(more)
+        meta: dict[str, Any] = self._usual
+        if more or job.replay or job.attempt != 1:
+            replay = {"replay": job.replay} if job.replay else {}
+            meta = {"consumer": self._name, "attempt": job.attempt, **replay, **(more or {})}
         name, here = self._name, self._site
         return Event(
             id, type, self.now, job.thread, job.parent, job.hops, name, here, payload, meta
@@ -74,7 +83,8 @@ class Scribe:
         return self._about(job, job.key, type, {"error": error}, more)
 
     def halted(self, job: Job, answer: Answer) -> Event:
-        return self._about(job, derived("halt", job.thread), HALTED, {"error": _described(answer)})
+        about = {"error": _described(answer)}
+        return self._about(job, derived("halt", job.thread), HALTED, about, about)
 
 
 def _described(answer: Answer) -> dict[str, str]:
@@ -94,7 +104,8 @@ def obstacle(spec: Spec, job: Job, runs: int, usd: float) -> StepFailed | None:
     if job.is_open and not spec.repeatable:
         return StepFailed(
             f"Attempt {job.attempt} started and left no outcome, so its effects may or may not "
-            f"have happened. Find out, and to run it again: trueup redrive {job.key}",
+            f"have happened. Find out. Then `trueup redrive {job.key}` runs it again, and with "
+            "--dismiss settles it.",
             kind="outcome_unknown",
         )
     if job.interruptions >= MAX_INTERRUPTIONS:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -46,12 +47,16 @@ def read(
 
         mark = Mark(journal.mark.generation)
         needles = patterns.needles if patterns else ()
+        shown: deque[tuple[str, str]] = deque(maxlen=10_000 if follow else 0)
         if thread is not None:
             mark = journal.mark
             needles = json.dumps(thread, ensure_ascii=False).encode(), b"\\u"
-            yield [*filter(wanted, journal.thread(thread))]
-        for events in _batches(journal, mark, needles, follow):
+            chosen = [*filter(wanted, journal.thread(thread))]
+            shown.extend((event.time, event.id) for event in chosen)
+            yield chosen
+        for events in _batches(journal, mark, needles, shown if follow else None):
             if chosen := [*filter(wanted, events)]:
+                shown.extend((event.time, event.id) for event in chosen)
                 yield chosen
         if log.end()[1] > journal.mark.offset and not _grows(journal):
             line = journal.mark.lines + 1
@@ -71,29 +76,28 @@ def _grows(journal: Journal) -> bool:
 
 
 def _batches(
-    journal: Journal, mark: Mark, needles: Sequence[bytes], follow: bool
+    journal: Journal, mark: Mark, needles: Sequence[bytes], shown: deque[tuple[str, str]] | None
 ) -> Iterator[list[Event]]:
+    """With ``shown``, the times and ids of the latest events given out, it follows the log."""
     era, pause = journal.era, POLL
-    latest = ""  # the time of the newest event that was read
-    since = ""  # after an archive, what is no newer than this has been read before
+    repeats: set[str] = set()  # after an archive, these and all that is older have been read
+    since = ""
     while True:
         if (step := journal.scan(era, mark, needles)) is None:
-            if not follow:
+            if shown is None:
                 raise LogReplaced(f"{journal.log.address} was replaced while it was read.")
-            era, mark, since = journal.era, Mark(journal.mark.generation), latest
+            era, mark = journal.era, Mark(journal.mark.generation)
+            repeats = {id for _, id in shown}
+            since = shown[0][0] if len(shown) == shown.maxlen else ""
             continue
         events, after = step
         if after != mark:
             mark, pause = after, POLL
-            if since:  # order is kept, so all that follows the first new event is new
-                first = next((n for n, event in enumerate(events) if event.time > since), None)
-                events, since = ([], since) if first is None else (events[first:], "")
-            if follow:
-                latest = max([latest, *(event.time for event in events)])
-            yield events
-        elif follow:
+            yield [event for event in events if event.id not in repeats and event.time > since]
+        elif shown is None:
+            return
+        else:
+            repeats, since = set(), ""
             time.sleep(pause)
             pause = min(pause * 1.25, IDLE_POLL)
             journal.catch_up()
-        else:
-            return

@@ -48,6 +48,11 @@ def checked_token(text: str, source: str) -> str:
     return token
 
 
+def socket_name(path: str) -> str:
+    """A socket's name may have only about 100 bytes, which a deep folder's full path exceeds."""
+    return min(path, os.path.relpath(path), key=len)
+
+
 class _UnixConnection(http.client.HTTPConnection):
     def __init__(self, path: str, timeout: float) -> None:
         super().__init__("localhost", timeout=timeout)
@@ -56,7 +61,7 @@ class _UnixConnection(http.client.HTTPConnection):
     def connect(self) -> None:
         self.sock = socket.socket(socket.AF_UNIX)
         self.sock.settimeout(self.timeout)
-        self.sock.connect(self._path)
+        self.sock.connect(socket_name(self._path))
 
 
 class RemoteLog(ForkSafe):

@@ -146,12 +146,14 @@ class _Run:
                 saved = time.monotonic()
             if once and not (busy or schedule.size or inbox.is_behind):
                 return
-            if not busy:
-                self.outbox.sync()
+            self.outbox.sync(if_due=True)
             workers.start(jobs)
             pause = POLL if busy else min(pause * 1.25, IDLE_POLL)
             hurry = (schedule.ready and workers.room) or (busy and not workers.running)
             self._settle(workers.results(0 if hurry else pause))
+            if jobs and not (once or schedule.size or inbox.is_behind):
+                self._write([])
+                time.sleep(POLL)  # looking again at once would fight the writers for each event
 
     def _wind_down(self) -> None:
         deadline = None

@@ -61,11 +61,16 @@ def status(journal: Journal, from_files: Iterable[Subscription] = ()) -> list[St
 
 
 def redrive(
-    journal: Journal, ids: Sequence[str], consumer: str | None = None, kind: str | None = None
+    journal: Journal,
+    ids: Sequence[str],
+    consumer: str | None = None,
+    kind: str | None = None,
+    dismiss: bool = False,
 ) -> list[Event]:
     """Order failures to be run again, and return them. With no ids, that is all that match.
 
-    An id names a failed reply, or the event that it answers. Raises ``BadEvent``.
+    An id names a failed reply, or the event that it answers. ``dismiss`` settles them without
+    running them. Raises ``BadEvent``.
     """
     journal.catch_up()
     failures = [f for id in ids for f in _failures_of(journal, id)] if ids else outcomes(journal)[1]
@@ -80,6 +85,7 @@ def redrive(
     orders = []
     for id, failure in chosen.items():
         meta = {"consumer": failure.meta["consumer"], "replay": failure.meta.get("replay", 0) + 1}
+        meta |= {"dismissed": True} if dismiss else {}
         orders.append(order := own_event(id, REDRIVEN, failure.thread, {}, meta))
         order.parent, order.hops = failure.id, failure.hops
     return [chosen[order.id] for order in journal.append_new(orders)] if orders else []
@@ -94,6 +100,6 @@ def _failures_of(journal: Journal, id: str) -> list[Event]:
     related = related or [e for e in journal.thread(event.thread) if e.parent == id]
     failures = [e for e in related if e.is_outcome and e.error]
     if not (standing := [e for e in failures if not journal.places([redrive_id(e.id)])]):
-        why = "has been redriven already" if failures else "has not failed"
+        why = "has been redriven already, or dismissed" if failures else "has not failed"
         refuse(f"The event {id!r} {why}. `trueup status` lists the failures that stand.")
     return standing

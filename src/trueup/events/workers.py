@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
@@ -14,6 +15,7 @@ from trueup.errors import TrueupError
 from trueup.events.errors import StepFailed
 from trueup.events.journal import logger
 from trueup.events.outcomes import Answer
+from trueup.usage import NO_USAGE
 
 if TYPE_CHECKING:
     from trueup.events.inbox import Job
@@ -71,15 +73,17 @@ class Workers:
         self._results: SimpleQueue[tuple[Job, Answer | BaseException]] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._finished: list[tuple[Job, Answer]] = []
+        self._burst: deque[Job] = deque()  # started, and waiting for this thread
         self.running = 0
 
     @property
     def room(self) -> int:
-        return self._capacity - self.running
+        return 0 if self._burst else self._capacity - self.running
 
     def start(self, jobs: list[Job]) -> None:
         if self.is_inline:
-            return self._run_here(jobs) if jobs else None
+            self._burst += jobs
+            return self._run_here() if self._burst else None
         self.running += len(jobs)
         while len(self._threads) < self.running:
             # Daemon threads: a model call cannot be cancelled, and must not hold up Ctrl-C.
@@ -90,12 +94,15 @@ class Workers:
             self._jobs.put(job)
         return None
 
-    def _run_here(self, jobs: list[Job]) -> None:
-        began = time.monotonic()
-        for job in jobs:
+    def _run_here(self) -> None:
+        """If steps turn slow, the rest wait, so that outcomes are written and a stop is seen."""
+        began, count, spent = time.monotonic(), 0, 0.0
+        while self._burst and spent < 2 * _BURST:
+            job = self._burst.popleft()
             self._finished.append((job, self._attempt(job)))
+            count, spent = count + 1, time.monotonic() - began
         if self._context.spec.repeatable:
-            fit = int(_BURST * len(jobs) / max(time.monotonic() - began, 1e-9))
+            fit = int(_BURST * count / max(spent, 1e-9))
             self._capacity = max(1, min(fit, self._capacity * 2, _MAX_BURST))
 
     def _serve(self) -> None:
@@ -106,15 +113,18 @@ class Workers:
                 self._results.put((job, error))
 
     def _attempt(self, job: Job) -> Answer:
+        job.spent = NO_USAGE
         try:
-            return self._step.run(job, self._context)
+            answer = self._step.run(job, self._context)
         except TrueupError as error:
-            spent = {"usage": error.usage.as_dict()} if error.usage.lines else None
-            return Answer(None, spent, error)
+            answer = Answer(error=error)
         except Exception as error:
             name = self._context.spec.name
             logger.error("%s failed on the event %s", name, job.event.id, exc_info=True)
-            return Answer(error=StepFailed(f"{type(error).__name__}: {error}", kind="exception"))
+            answer = Answer(error=StepFailed(f"{type(error).__name__}: {error}", kind="exception"))
+        if job.spent.lines:
+            return answer._replace(meta={**(answer.meta or {}), "usage": job.spent.as_dict()})
+        return answer
 
     def results(self, wait: float) -> list[tuple[Job, Answer]]:
         """What has finished, after waiting up to ``wait`` seconds for the first."""

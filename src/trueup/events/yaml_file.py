@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,6 +13,7 @@ from trueup.events.errors import BadConsumer, Finding
 
 MAX_FILE = 1 << 20
 MAX_DEPTH = 60
+_TOO_DEEP = f"This is nested more than {MAX_DEPTH} levels deep."
 _CORE = "tag:yaml.org,2002:"
 _HINTS = {
     "alias": " A value that starts with * or & needs quotes.",
@@ -37,7 +39,7 @@ def read_yaml(path: Path) -> tuple[Any, dict[Key, int]]:
             refuse(line, "Aliases are not allowed. Write the value out in full.")
         seen.add(id(node))
         if len(key) > MAX_DEPTH:
-            refuse(line, f"This is nested more than {MAX_DEPTH} levels deep.")
+            refuse(line, _TOO_DEEP)
         if tag == "seq":
             items = enumerate(node.value)
             return [build(item, (*key, n), item.start_mark.line + 1) for n, item in items]
@@ -64,12 +66,14 @@ def read_yaml(path: Path) -> tuple[Any, dict[Key, int]]:
         with path.open("rb") as file:
             if len(data := file.read(MAX_FILE + 1)) > MAX_FILE:
                 refuse(1, f"The file is larger than {MAX_FILE >> 20} MiB.")
+        if deep := re.search(rb"(?:[\[{]\s*){100}", data):  # the scanner is slow to find that out
+            refuse(data.count(b"\n", 0, deep.start()) + 1, _TOO_DEEP)
         root = yaml.compose(data)
         return None if root is None else build(root, (), root.start_mark.line + 1), lines
     except OSError as error:
         refuse(1, f"Cannot read the file: {error.strerror}.")
     except RecursionError:
-        refuse(1, f"This is nested more than {MAX_DEPTH} levels deep.")
+        refuse(1, _TOO_DEEP)
     except module.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         refuse(line, f"This is not UTF-8 text that YAML allows ({error.reason}). Save it as UTF-8.")
