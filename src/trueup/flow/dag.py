@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar, Unpack, overload
 from trueup.calls.caller import LLMCaller
 from trueup.calls.options import count
 from trueup.flow import checkpoints, cleanup, compare, driver, effects, forecast
+from trueup.flow.classes import Classes
 from trueup.flow.declarations import Declarations
 from trueup.flow.driver import WORKERS, Means
 from trueup.flow.entries import node_of
@@ -172,11 +173,11 @@ class Dag:
         return compare.diff(*map(self.get_run, ids))
 
     def get_run(self, run_id: str) -> Run:
-        return Run(self.state, run_id)
+        return Run(self.state, run_id, Classes([node.body for node in self._nodes().values()]))
 
     def runs(self) -> list[Run]:
         """This workflow's runs, newest first."""
-        return list(runs_of(self.state, self.name))
+        return [self.get_run(run.run_id) for run in runs_of(self.state, self.name)]
 
     def gc(self, keep: int = cleanup.KEEP) -> cleanup.Swept:
         """Remove this workflow's finished runs but the newest, and what no other run uses."""

@@ -14,6 +14,7 @@ from trueup.errors import ConfigError
 from trueup.flow import values
 from trueup.flow.calling import route_of
 from trueup.flow.checkpoints import approval_name
+from trueup.flow.classes import Unrestorable
 from trueup.flow.entries import Entry, node_of, usage_of
 from trueup.flow.errors import FlowError, RunChanged
 from trueup.flow.job import Sitting, Task
@@ -73,7 +74,7 @@ def resume(flow: Flow, run: Run, means: Means) -> Run:
             )
         ended = summary.get("segments") == journal.segments and summary["status"]
         if ended == "done" or (ended == "failed" and waited):  # another process just tried
-            run = Run(flow.state, run.run_id)
+            run = Run(flow.state, run.run_id, flow.classes)
             run.summary = summary
             return run
         return _sit(flow, journal, past, means, imported)
@@ -93,7 +94,7 @@ class Past:
 
     def __init__(self, flow: Flow, journal: Journal) -> None:
         self.flow, self.run_id = flow, journal.run_id
-        self.meter, self.classes = Meter(), values.Classes()
+        self.meter = Meter()
         self.latest: dict[str, Any] = {}
         self.aliases: set[tuple[str, ...]] = set()
         for entry in journal:
@@ -110,8 +111,8 @@ class Past:
             return task
         status, expected = entry["status"], entry.get("withheld") or entry.get("expected")
         if status == "done" and "value" in entry:
-            with suppress(values.Unrestorable):
-                self.classes.attach(entry["value"])
+            with suppress(Unrestorable):
+                self.flow.classes.attach(entry["value"])
                 return entry
             expected = values.digest(entry["value"])
         if status == "retrying" and entry["due"] > time.time():

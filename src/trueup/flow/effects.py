@@ -12,29 +12,18 @@ from trueup.calls.io import BLOCKING, IO
 from trueup.errors import ConfigError
 from trueup.flow import values
 from trueup.flow.calling import mode_of
+from trueup.flow.classes import Unrestorable
 from trueup.flow.errors import AmbiguousAttemptError, EffectFailed, GraphError, UnstorableValue
 from trueup.flow.job import Trace
 from trueup.flow.journal import POLL, Journal
 from trueup.flow.state import State, sharded
+from trueup.flow.values import Unavailable
 from trueup.prompts.material import json_text
 from trueup.prompts.template import PromptError
 from trueup.store.receipts import Action, Claim, Receipt
 
 ONCE = "once:"
 _UNKEPT = {"$unkept": True}
-
-
-class Unavailable:
-    """Stands for an effect's value that is not at hand. Ignoring it is fine; using it raises."""
-
-    def __init__(self, refuse: Callable[[], NoReturn]) -> None:
-        self._refuse = refuse
-
-    def _used(self, *_: object) -> NoReturn:
-        self._refuse()
-
-    __getattr__ = __bool__ = __eq__ = __repr__ = __iter__ = __getitem__ = __len__ = _used
-    __add__ = __radd__ = __int__ = __float__ = __lt__ = __gt__ = __hash__ = _used
 
 
 class Effect:
@@ -130,7 +119,7 @@ class Effect:
         if receipt.state == "failed":
             raise self._failed(receipt.reason or receipt.outcome)
         if not receipt.withheld and receipt.outcome != _UNKEPT:
-            with suppress(values.Unrestorable):
+            with suppress(Unrestorable):
                 return values.unpack(self.trace.sitting.classes.attach(receipt.outcome))
         return Unavailable(self._unkept)
 

@@ -13,7 +13,7 @@ import sys
 import types
 import typing
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import is_dataclass
 from enum import Enum
 from hashlib import sha256
@@ -54,6 +54,14 @@ def fingerprint(thing: object) -> str:
 def code_fingerprint(function: object) -> str:
     """The same, but of the code alone, which does not change as a program runs."""
     return _Walk(with_data=False).digest(function)
+
+
+def reached(functions: Iterable[object]) -> list[Any]:
+    """The functions and classes that some functions refer to, directly or not."""
+    walk = _Walk(with_data=False)
+    for function in functions:
+        walk.digest(function)
+    return [thing for _, thing in walk.seen.values()]
 
 
 class _Walk:
@@ -170,7 +178,9 @@ class _Walk:
     def data(self, thing: Any) -> None:
         kind = type(thing)
         home = kind.__module__.partition(".")[0]
+        name = self.name
         self.add(kind)
+        self.name = name
         if isinstance(thing, Enum):
             self.all([thing.name, thing.value])
         elif isinstance(thing, dict | types.MappingProxyType):

@@ -10,12 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+from trueup.flow.classes import Classes
 from trueup.flow.entries import Entry, Status
 from trueup.flow.errors import Halt
 from trueup.flow.graph import Node
 from trueup.flow.state import State
 from trueup.flow.threads import SharedLoop
-from trueup.flow.values import Classes, Packed, digest, unpack
+from trueup.flow.values import Packed, digest, unpack
 from trueup.prompts.folder import PromptFolder, Resolved
 
 if TYPE_CHECKING:
@@ -36,11 +37,11 @@ class Sitting:
     force: frozenset[str]
     left_out: frozenset[str]  # the nodes that the targets do not need
     code: Mapping[str, str | None]  # the project's loaded files when it began
+    classes: Classes
     dry: bool = False
     stopped: bool = False
     pid: int = field(default_factory=os.getpid)
     loop: SharedLoop = field(default_factory=SharedLoop)
-    classes: Classes = field(default_factory=Classes)
     unwritten: dict[Path, bytes] = field(default_factory=dict)  # what a dry run would write
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from trueup import credentials
 from trueup.flow import graph, sources, values
+from trueup.flow.classes import Classes
 from trueup.flow.entries import node_of
 from trueup.flow.errors import GraphError
 from trueup.flow.fingerprint import code_fingerprint
@@ -48,6 +49,7 @@ class Flow:
             if "@" in target and kind == "node":
                 raise GraphError(f"Cannot force {target!r}: only a map or a scan has items.")
         self.params = checked_params(params)
+        self.classes = Classes([node.body for node in self.graph.values()])
         self.folders: dict[Path, PromptFolder] = {}
         for node in self.graph.values():
             try:
@@ -59,7 +61,7 @@ class Flow:
     def sitting(self, run_id: str, dry: bool = False) -> Sitting:
         force, left_out = frozenset(self.force), frozenset(self.graph.keys() - self.nodes.keys())
         place = run_id, self.name, self.root, self.state
-        return Sitting(*place, self.params, force, left_out, self.code, dry)
+        return Sitting(*place, self.params, force, left_out, self.code, self.classes, dry)
 
     def job(self, sitting: Sitting, node: Node, inputs: dict[str, values.Packed]) -> Job:
         caller = copy.copy(node.caller)  # it shares the original's meter, limit and budget

@@ -14,6 +14,7 @@ from trueup import credentials
 from trueup.errors import ConfigError, CorruptRecord
 from trueup.flow import outputs, sources, values
 from trueup.flow.calling import mode_of, route_of
+from trueup.flow.classes import Unrestorable
 from trueup.flow.fingerprint import Opaque, fingerprint
 from trueup.flow.job import Job, Trace
 from trueup.flow.state import is_secret, sharded
@@ -87,7 +88,7 @@ class Reuse:
                 self.facts["changed"] = changes
                 return False
             value = trace.sitting.classes.attach(stored["value"])
-        except (CorruptRecord, values.Unrestorable):  # the body gives the same again
+        except (CorruptRecord, Unrestorable):  # the body gives the same again
             return False
         for path, data in stored["writes"].items():
             outputs.write(trace, path, b64decode(data))

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 from trueup.errors import ConfigError
 from trueup.flow import values
+from trueup.flow.classes import Classes, Unrestorable
 from trueup.flow.entries import Entry, node_of, usage_of
 from trueup.flow.journal import Journal
 from trueup.flow.state import State
@@ -49,12 +50,12 @@ class Run:
     ``errors`` holds the exceptions behind ``failures``, if they were raised in this process.
     """
 
-    def __init__(self, state: State, run_id: str) -> None:
+    def __init__(self, state: State, run_id: str, classes: Classes | None = None) -> None:
         name = manifest_name(run_id)
         manifest = state.read(name) if _MANIFEST.fullmatch(name) else None
         if manifest is None:
             raise ConfigError(f"There is no run {run_id!r} in {state.store}. See `trueup runs`.")
-        self.state, self.run_id = state, run_id
+        self.state, self.run_id, self.classes = state, run_id, classes or Classes()
         self.manifest: dict[str, Any] = manifest
         self.flow: str = manifest["flow"]
         self.errors: dict[str, BaseException] = {}
@@ -155,8 +156,8 @@ class Run:
 
     def value(self, name: str) -> Any:
         try:
-            return values.unpack(values.Classes().attach(self.packed[name]))
-        except values.Unrestorable:
+            return values.unpack(self.classes.attach(self.packed[name]))
+        except Unrestorable:
             return values.plain(self.packed[name])
 
 

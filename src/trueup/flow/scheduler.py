@@ -9,6 +9,7 @@ from concurrent.futures import Executor, Future
 from queue import Empty, SimpleQueue
 
 from trueup.calls.many import DOOMING
+from trueup.errors import StoreError
 from trueup.flow import work
 from trueup.flow.entries import Entry, Status
 from trueup.flow.graph import Node
@@ -82,6 +83,8 @@ class Scheduler:
         try:
             spread = SPREADS[node.kind](self.job_for(node, inputs), self.recall)
             self._log(spread.open(self.values[node.over] if node.over else None))
+        except StoreError:
+            raise
         except Exception as error:  # from the user's key or fingerprint, or about their items
             entry = Entry(target=node.name, status="failed", start=time.time())
             work.note_error(entry, error)

@@ -1,7 +1,6 @@
 """Results as JSON data, and back. Each reader gets its own copy, in a first run as in a resume.
 
-A model is packed as ``{"$model": tag, "json": text}``. Stored state never causes an import: a
-tag is only matched against classes that are already loaded.
+A model is packed as ``{"$model": tag, "json": text}``.
 """
 
 from __future__ import annotations
@@ -9,11 +8,12 @@ from __future__ import annotations
 import copy
 import math
 import sys
+from collections.abc import Callable
 from enum import Enum
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json
@@ -26,11 +26,20 @@ MODEL, ESCAPED = "$model", "$dict"
 Packed: TypeAlias = Any
 
 
-class Unrestorable(Exception):
-    """What was stored does not give the value back, so its body has to run again."""
+class Unavailable:
+    """Stands for an effect's value that is not at hand. Ignoring it is fine; using it raises."""
+
+    def __init__(self, refuse: Callable[[], NoReturn]) -> None:
+        self.refuse = refuse
+
+    def _used(self, *_: object) -> NoReturn:
+        self.refuse()
+
+    __getattr__ = __bool__ = __eq__ = __repr__ = __iter__ = __getitem__ = __len__ = _used
+    __add__ = __radd__ = __int__ = __float__ = __lt__ = __gt__ = __hash__ = _used
 
 
-class _Tag(str):
+class Tag(str):
     """A model's name in storage, which in this process also holds the class."""
 
     model: type[BaseModel]
@@ -89,46 +98,13 @@ def is_lossy(packed: Packed) -> bool:
     return type(packed) is list and any(map(is_lossy, packed))
 
 
-class Classes:
-    """Finds the classes of stored models among those that are loaded."""
-
-    def __init__(self) -> None:
-        self._tags: dict[str, _Tag] = {}
-
-    def attach(self, stored: Any) -> Packed:
-        """Make stored data fit for ``unpack``, in place. Raises ``Unrestorable``."""
-        if type(stored) is list:
-            for item in stored:
-                self.attach(item)
-        elif type(stored) is dict and MODEL not in stored:
-            for item in stored.get(ESCAPED, stored).values():
-                self.attach(item)
-        elif type(stored) is dict and not isinstance(stored[MODEL], _Tag):
-            if stored[MODEL] not in self._tags:
-                self._tags = {tag: tag for tag in map(_tag, _models(BaseModel))}
-            if "lossy" in stored or stored[MODEL] not in self._tags:
-                raise Unrestorable
-            tag = self._tags[stored[MODEL]]
-            try:
-                unpack({**stored, MODEL: tag})
-            except Exception as error:  # the user's validators can raise anything
-                raise Unrestorable from error
-            stored[MODEL] = tag
-        return stored
-
-
-def _models(base: type[BaseModel]) -> list[type[BaseModel]]:
-    """Oldest first, so that a class which was defined again wins."""
-    return [model for child in base.__subclasses__() for model in (child, *_models(child))]
-
-
 @lru_cache(maxsize=4096)
-def _tag(model: type[BaseModel]) -> _Tag:
+def tag_of(model: type[BaseModel]) -> Tag:
     # By file, since one script is __main__ when it is run and has its name when it is imported.
     file = getattr(sys.modules.get(model.__module__), "__file__", None)
     home = Path(file).stem if file else model.__module__
     shape = digest([model.__module__.rpartition(".")[0], *model.model_fields])
-    tag = _Tag(f"{home}:{model.__qualname__}:{shape[:8]}")
+    tag = Tag(f"{home}:{model.__qualname__}:{shape[:8]}")
     tag.model = model
     return tag
 
@@ -141,6 +117,8 @@ def _pack(value: Any, depth: int) -> Packed:
         return value
     if value is None or kind is int or kind is bool:
         return value
+    if kind is Unavailable:
+        value.refuse()
     if depth > MAX_DEPTH:
         raise _Unfit(f"more than {MAX_DEPTH} levels, or a cycle,")
     if isinstance(value, BaseModel):
@@ -179,7 +157,7 @@ def _pack_container(value: Any, depth: int) -> Packed:
 def _pack_model(value: BaseModel) -> Packed:
     model = type(value)
     text = _serialised(value.model_dump_json, by_alias=True, round_trip=True, warnings=False)
-    packed = {MODEL: _tag(model), "json": text}
+    packed = {MODEL: tag_of(model), "json": text}
     if unset := model.model_fields.keys() - value.model_fields_set:
         packed["unset"] = sorted(unset)
     try:
@@ -187,7 +165,7 @@ def _pack_model(value: BaseModel) -> Packed:
     except Exception:  # the user's validators can raise anything
         exact = False
     if not exact:  # excluded or private fields, or a validator that changes its own output
-        packed[MODEL] = tag = _Tag(packed[MODEL])
+        packed[MODEL] = tag = Tag(packed[MODEL])
         tag.instance = _serialised(copy.deepcopy, value)
         packed["lossy"] = True
     return packed

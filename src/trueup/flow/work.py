@@ -14,7 +14,6 @@ from trueup import credentials
 from trueup.errors import CacheMiss, TrueupError
 from trueup.flow import sources, values
 from trueup.flow.context import AsyncContext, Context
-from trueup.flow.effects import Unavailable
 from trueup.flow.entries import Entry
 from trueup.flow.errors import GraphError, Halt, RunChanged, UnstorableValue
 from trueup.flow.job import Job, Outcome, Task, Trace
@@ -91,12 +90,12 @@ def _body(trace: Trace, ctx: Context | AsyncContext, leading: list[Any]) -> valu
     if inspect.iscoroutine(value):
         value = trace.sitting.loop.run(value)
     for name, effect in ctx.begun_effects if isinstance(ctx, AsyncContext) else ():
-        if inspect.getcoroutinestate(effect) != inspect.CORO_CLOSED:
+        if (stage := inspect.getcoroutinestate(effect)) != inspect.CORO_CLOSED:
+            if stage == inspect.CORO_CREATED:
+                effect.close()
             raise GraphError(f"The {node} is async, so it must await ctx.effect({name!r}, ...).")
     if trace.entry["status"] != "done":  # the body caught what was meant to stop it
         raise Halt
-    if type(value) is Unavailable:
-        bool(value)
     try:
         packed = values.pack(value, f"The result of {trace.task.target}")
     except UnstorableValue as error:
