@@ -76,9 +76,15 @@ def test_two_answers_in_one_message_are_asked_about(claude):
     assert result.value == Verdict(score=3)
 
 
-def test_a_reply_that_the_cli_continues_after_a_cut_is_whole(claude):
-    script = Reply("first half, ", stop_reason="max_tokens"), Reply("second half")
+@pytest.mark.parametrize("cut", ["max_tokens", "model_context_window_exceeded"])
+def test_a_reply_that_the_cli_continues_after_a_cut_is_whole(claude, cut):
+    script = Reply("first half, ", stop_reason=cut), Reply("second half")
     assert claude.run(*script, output=None).value == "first half, second half"
+
+
+def test_a_refusal_is_not_asked_again(claude):
+    assert claude.run(Reply("No", stop_reason="refusal"), Reply("Yes")).error.kind == "refused"
+    assert len(claude.stub.requests) == 1
 
 
 def test_blocks_of_one_message_are_counted_once_for_tokens_and_each_for_tools(claude):

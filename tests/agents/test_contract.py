@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -88,7 +89,7 @@ def test_repair_stays_on_the_live_process_with_every_tool_denied(cli, work):
 
 
 def test_an_agent_that_keeps_asking_for_tools_in_repair_is_not_paid_for_ever(cli):
-    again = cli.use("Bash", command="true")
+    again = Reply('So far {"score": 1}, let me see.', *cli.use("Bash", command="true").blocks)
     result = cli.run(Reply("All done!"), then=again, tools=["Bash"], max_repairs=1)
 
     assert (result.error.kind, result.tool_counts) == ("invalid_output", {})
@@ -348,6 +349,11 @@ def test_a_provider_failure_is_never_a_success(cli, failure, kind):
     assert result.error.kind == kind
 
 
+def test_what_came_before_a_dropped_stream_is_not_part_of_the_answer(cli):
+    options = {"output": None, "env": {"CLAUDE_CODE_MAX_RETRIES": "1"}}
+    assert cli.run(Drop("lost words"), Reply("whole"), **options).value == "whole"
+
+
 @pytest.mark.parametrize(("stop", "kind"), [("refusal", "refused"), ("max_tokens", "truncated")])
 def test_a_refusal_or_a_cut_reply_is_not_repaired(cli, stop, kind):
     result = cli.run(then=Reply("I would say", stop_reason=stop), output=None)
@@ -384,12 +390,38 @@ def test_a_token_budget_holds_when_every_call_is_off_the_list(cli):
     assert len(cli.stub.requests) == 2
 
 
-def test_a_killed_cli_is_a_crash_that_keeps_its_cost_and_leaves_no_child(cli):
-    result = cli.run(cli.use("Bash", command="kill -9 $PPID; sleep 300"), tools=["Bash"])
+def test_a_killed_cli_is_a_crash_that_keeps_its_cost_and_leaves_no_child(cli, work):
+    command = "echo x >> effects; sleep 0.5; kill -9 $PPID; sleep 300"
+    result = cli.run(cli.use("Bash", command=command), tools=["Bash"])
 
     assert result.error.kind == "crashed"
     assert "signal 9" in str(result.error)
     assert result.usage.input_tokens == 1000
+    assert cli.run(cli.answer({"score": 1}), session=result.session, tools=["Bash"]).ok
+    assert (work / "effects").read_text() == "x\n"
+
+
+def test_a_long_output_that_the_cli_saved_elsewhere_can_be_read(cli):
+    def read_it(request):
+        saved = re.search(r"/[\w/.-]+(tool-results|pi-bash)[\w/.-]+\w", json.dumps(request.body))
+        return cli.use("Read", path=saved[0], limit=3)
+
+    script = cli.use("Bash", command="seq 200000"), read_it, cli.answer({"score": 1})
+    assert cli.run(*script, tools=["Bash", "Read"]).tool_counts == {"Bash": 1, "Read": 1}
+
+
+def test_a_users_invoker_can_wrap_a_cli(cli):
+    class Wrapper:
+        def invoke(self, request):
+            return inner.invoke(request)
+
+    inner = cli.invoker(cli.use("Bash", command="true"), Reply("no"), cli.answer({"score": 1}))
+    result = agent("alpha", invoker=Wrapper(), output=Verdict, tools=["Bash"])
+
+    assert result.value == Verdict(score=1)
+    assert result.tool_counts == {"Bash": 1}
+    assert "alpha" in cli.sent()
+    assert result.usage.cost_usd == pytest.approx(3 * COST)
 
 
 def test_async_steps_run_side_by_side(cli):

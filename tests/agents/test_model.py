@@ -109,8 +109,13 @@ def test_max_turns_and_a_budget_hold(add):
     assert agent("Go", invoker=model, tools=[add], max_turns=3).error.kind == "max_turns"
     assert len(model.transport.requests) == 3
 
+    result = agent("Go", invoker=model, tools=[add], budget=Budget(tokens=1000))
+    assert result.error.kind == "budget"
+    assert 0 < result.usage.total_tokens <= 1000
+
+    model.budget = Budget(tokens=10**6)
     result = agent("Go", invoker=model, tools=[add], budget=Budget(tokens=1))
-    assert (result.error.kind, result.usage.requests, len(add.ran)) == ("budget", 1, 3)
+    assert (result.error.kind, result.usage.requests, result.tool_counts) == ("budget", 1, {})
 
 
 def test_a_token_stops_a_request_that_hangs():

@@ -1,6 +1,7 @@
 """The ways in which the real Pi misleads a program that drives it."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -28,6 +29,16 @@ def test_a_missing_pi_is_not_installed(work):
     assert error.kind == "cli_missing"
     assert "Node 22" in str(error)
     assert not (work / "pi").exists()
+
+
+def test_a_node_that_is_too_old_is_named_as_the_cause(pi, work):
+    (work / "node").write_text("#!/bin/sh\necho 'SyntaxError: no enableCompileCache' >&2; exit 1\n")
+    (work / "node").chmod(0o755)
+    shutil.copy(BIN / "pi", work / "pi")
+    error = agent("Go", invoker=pi_invoker(work / "pi", env={"PATH": str(work)})).error
+
+    assert error.kind == "cli_version"
+    assert all(words in str(error) for words in ("SyntaxError", "Node 22"))
 
 
 def test_the_end_before_a_retry_is_not_the_end_and_the_users_settings_stay(pi):

@@ -30,6 +30,14 @@ STUBBORN = (
 )
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_works():
+    """A shell starts its background jobs with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @contextmanager
 def once_there(file, act):
     watcher = threading.Thread(target=lambda: (wait_until(file.exists), act()))
@@ -147,8 +155,14 @@ def stop_at_random(cli, way, delay, draw):
     events = []
     if way == "ctrl-c":
         timer = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT))
+
+        def follow(event):
+            events.append(event)
+            if event.kind == "start":
+                timer.start()
+
         with pytest.raises(KeyboardInterrupt):
-            (timer.start(), agent("Go", on_event=events.append, **options))
+            agent("Go", on_event=follow, **options)
     else:
         with pytest.raises(TimeoutError):
             asyncio.run(asyncio.wait_for(aio.agent("Go", on_event=events.append, **options), delay))

@@ -37,7 +37,7 @@ def cli_invoker(
 
 class ClaudeInvoker(CLIInvoker):
     native_tools = MappingProxyType({str(t): str(t) for t in AgentTool if t is not AgentTool.LS})
-    install = "npm install -g @anthropic-ai/claude-code"
+    install = "`npm install -g @anthropic-ai/claude-code`"
 
     @property
     def own_variables(self) -> re.Pattern[str]:

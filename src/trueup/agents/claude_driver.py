@@ -33,6 +33,7 @@ FIXED = {
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
     "CLAUDE_CODE_DISABLE_CLAUDE_MDS": "1",
+    "CLAUDE_CODE_DISABLE_REFUSAL_RETRY": "1",
     "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
     "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",  # so a relative path means what the gate takes
     "MAX_STRUCTURED_OUTPUT_RETRIES": "1",  # each try is then one attempt of the repair loop

@@ -15,6 +15,7 @@ from trueup.messages import Finish
 from trueup.usage import Line, Usage
 
 ANSWER_TOOL = "StructuredOutput"
+_CUT = ("max_tokens", "model_context_window_exceeded")
 _STATUSES = {"authentication_failed": 401, "rate_limit": 429, "model_not_found": 404}
 
 
@@ -23,6 +24,7 @@ class Turn:
         self.control = control
         self.answer_tool = answer_tool
         self.answer: str | None = None  # as given to the answer tool
+        self.id = ""  # of the latest message
         self.text = ""
         self.model = ""
         self.stop_reason: str | None = None
@@ -37,20 +39,27 @@ class Turn:
             case "assistant" if event.get("error"):  # the CLI's own words, not the model's
                 self.api_error = event["error"]
             case "assistant":
+                if not event.get("parent_tool_use_id"):
+                    self._begin(event["message"]["id"])  # one that was not streamed begins here
+                    self.stop_reason = event["message"].get("stop_reason") or self.stop_reason
                 for block in event["message"]["content"]:
                     self._read(block, offered, is_subagent=bool(event.get("parent_tool_use_id")))
             case "result":
                 return self._response(event)
         return None
 
+    def _begin(self, id: str) -> None:
+        if id != self.id:
+            if self.stop_reason not in _CUT:  # else this message continues the last
+                self.text = ""
+            self.id, self.answer, self.stop_reason = id, None, None
+
     def _count(self, event: Json) -> None:
         """An ``assistant`` event has only provisional usage, so it is read from the stream."""
         if event["type"] == "message_start":
             self.model, self.tokens = event["message"]["model"], event["message"]["usage"]
             self.requests[self.model] += 1
-            if self.stop_reason != "max_tokens":  # else this one continues the last
-                self.text = ""
-            self.answer = self.stop_reason = None
+            self._begin(event["message"]["id"])
         elif event["type"] == "message_delta":
             self.stop_reason = event["delta"].get("stop_reason")
             tokens = {**self.tokens, **{k: v for k, v in event["usage"].items() if v}}
@@ -81,14 +90,13 @@ class Turn:
         error = None
         if self.stop_reason == "refusal":
             finish = "refusal"
-        elif self.api_error == "max_output_tokens" or self.stop_reason == "max_tokens":
+        elif self.api_error == "max_output_tokens" or self.stop_reason in _CUT:
             finish = "length"
         elif result.get("is_error") and self.answer is None:  # subtype says success for most
             error = self._error(result)
-        text = self.answer or self.text or ("" if result.get("is_error") else result.get("result"))
-        return AgentResponse(
-            text or "", Usage.of(lines), finish=finish, error=error, model=self.model
-        )
+        # Words on the way to a tool call are no answer.
+        text = self.answer or ("" if self.stop_reason == "tool_use" else self.text)
+        return AgentResponse(text, Usage.of(lines), finish=finish, error=error, model=self.model)
 
     def _error(self, result: Json) -> TrueupError | None:
         said = result.get("result") or "; ".join(result.get("errors", ()))

@@ -19,6 +19,7 @@ from trueup.agents.environment import Env, checked_env, child_environment
 from trueup.agents.errors import AgentError
 from trueup.agents.process import Process
 from trueup.agents.protocol import AgentRequest, AgentResponse
+from trueup.agents.tools import Toolset
 from trueup.calls.io import BLOCKING, IO
 from trueup.errors import ConfigError, ProviderError, TrueupError
 
@@ -72,6 +73,7 @@ class CLIInvoker:
 
     def invoke(self, request: AgentRequest) -> AgentResponse:
         """One request on a process of its own, for invokers that wrap this one."""
+        request.control.gate.tools = Toolset(request.tools, request.mcp, self.native_tools)
         driver = self.converse(BLOCKING, request.control)
         try:
             response = runtime.run(driver.ask(request))
@@ -197,7 +199,7 @@ class Driver:
         invoker = self.invoker
         if not (found := shutil.which(invoker.bin, path=self.env.get("PATH", os.defpath))):
             raise AgentError(
-                f"There is no program {invoker.bin!r}. Install it with `{invoker.install}`, or "
+                f"There is no program {invoker.bin!r}. Install it with {invoker.install}, or "
                 "give its path as bin=.",
                 kind="cli_missing",
             )
@@ -208,7 +210,7 @@ class Driver:
         if needed := invoker.check_version(_versions[file]):
             raise AgentError(
                 f"{program} is version {_versions[file]}, and this step needs {needed}. "
-                f"Install it with `{invoker.install}`.",
+                f"Install it with {invoker.install}.",
                 kind="cli_version",
             )
         return program
@@ -224,7 +226,9 @@ class Driver:
             process.kill()
         if process.status or not (version := re.search(rb"\d+\.\d+\.\d+", process.output)):
             raise AgentError(
-                f"`{program} --version` gave no version. It {_ending(process)}", kind="cli_version"
+                f"`{program} --version` gave no version. It {_ending(process)}\n"
+                f"Install it with {self.invoker.install}.",
+                kind="cli_version",
             )
         return version[0].decode()
 

@@ -37,6 +37,7 @@ class ModelConversation:
         self.caller = copy.copy(task.caller)  # it shares the meter, the limit and the budget
         self.caller.store = task.caller.store if task.store is None else task.store
         self.caller.mode = task.mode
+        self.caller.budget = task.caller.budget or task.budget
         self.seed = task.seed
         self.io = Stoppable(io, control)
         self.control = control
@@ -75,7 +76,8 @@ class ModelConversation:
                 or reply.finish not in ("stop", "tool_calls")
             ):
                 finish = "stop" if reply.finish == "tool_calls" else reply.finish
-                return AgentResponse(reply.text, finish=finish, model=result.model)
+                text = "" if reply.tool_calls and finish == "stop" else reply.text  # no answer yet
+                return AgentResponse(text, finish=finish, model=result.model)
 
     async def _run(self, call: ToolCall) -> str:
         """A ``ValueError`` goes back to the model. Any other exception ends the step."""

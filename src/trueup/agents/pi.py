@@ -59,7 +59,7 @@ class PiInvoker(CLIInvoker):
         if not re.fullmatch(r"[1-9]\d*\.\d+\.\d+", str(version)):
             raise ConfigError(f"version must be exact and at least 1.0.0, such as {TESTED!r}.")
         self.version = version
-        self.install = f"npm install -g @earendil-works/pi-coding-agent@{version} (on Node 22.19+)"
+        self.install = f"`npm install -g @earendil-works/pi-coding-agent@{version}` on Node 22.19+"
 
     @property
     def identity(self) -> str:

@@ -102,6 +102,10 @@ class PiDriver(Driver):
                 raise AgentError(f"Pi could not run the permission gate: {message.get('error')}")
             case "tool_execution_start" if message["toolName"] not in self.offered:
                 self.control.permit(message["toolName"], message["args"])  # it skips the gate
+            case "tool_execution_end" if message["toolName"] == "bash":
+                # A long output is saved there, for the agent to read.
+                if saved := (message["result"].get("details") or {}).get("fullOutputPath"):
+                    self.control.gate.readable.append(Path(saved).resolve())
             case "message_end" if message["message"]["role"] == "assistant":
                 self._read(message["message"])
             case "compaction_end" if used := (message.get("result") or {}).get("usage"):

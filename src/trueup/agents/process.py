@@ -10,6 +10,7 @@ import selectors
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -61,6 +62,7 @@ class Process:
         self._searched = 0
         self._spawns = spawns
         self._known: list[Any] = []
+        self._killing = threading.Lock()
         self._marker = f"TRUEUP_STEP_{os.urandom(8).hex()}"
         pass_fds = (*pass_fds, *held_locks.get())
         # Sessions of their own, so that the terminal's Ctrl-C reaches only this process.
@@ -130,7 +132,7 @@ class Process:
             self._known += descendants(self._child.pid)
 
     async def end(self, grace: float) -> None:
-        """Close its input and let it exit, then terminate it if it has not."""
+        """Close its input and let it exit. Then terminate it, and kill whatever is left."""
         self.note_descendants()
         self._input.clear()
         self.write(b"", last=True)
@@ -139,25 +141,31 @@ class Process:
             while time.monotonic() < deadline and await self.wait():
                 pass
             self._child.terminate()
+        await self.io.offload(self.kill)
 
     def kill(self) -> None:
-        """End it and all that it started, now."""
-        if self not in _open:
+        """End it and all that it started, now. It blocks, for a second if one ignores SIGTERM."""
+        if self not in _open:  # as in a forked child, which must not wait for the lock
             return
-        _open.discard(self)
-        try:
-            self.note_descendants()
-            if self.status is None:
-                with suppress(OSError):
-                    os.killpg(self._child.pid, signal.SIGKILL)
-            self._child.wait()
-            if self._spawns:
-                from trueup.agents.sweep import sweep
+        with self._killing:
+            try:
+                if self in _open:
+                    self._kill()
+            finally:  # if that was interrupted, the guard takes over
+                _open.discard(self)
+                self._close_pipes()
 
-                sweep(self._marker, self._known)
-            self._guard.communicate(b"\n")
-        finally:  # if that was interrupted, the guard takes over
-            self._close_pipes()
+    def _kill(self) -> None:
+        self.note_descendants()
+        if self.status is None:
+            with suppress(OSError):
+                os.killpg(self._child.pid, signal.SIGKILL)
+        self._child.wait()
+        if self._spawns:
+            from trueup.agents.sweep import sweep
+
+            sweep(self._marker, self._known)
+        self._guard.communicate(b"\n")
 
     def _close_pipes(self) -> None:
         for pipe in filter(None, (*self._pipes, self._guard.stdin)):
@@ -210,11 +218,12 @@ async def run_command(
     process = Process(io, command, **options)
     try:
         process.write(input, last=True)
-        while await process.wait():
-            if time.monotonic() > deadline or (cancel is not None and cancel.cancelled):
-                await process.end(0)
-                return Finished(None, bytes(process.output), process.errors)
-        return Finished(process.status, bytes(process.output), process.errors)
+        is_stopped = False
+        while not is_stopped and await process.wait():
+            is_stopped = time.monotonic() > deadline or (cancel is not None and cancel.cancelled)
+        await process.end(0)
+        status = None if is_stopped else process.status
+        return Finished(status, bytes(process.output), process.errors)
     finally:
         process.kill()
 

@@ -91,7 +91,7 @@ class AgentStep(Step[T]):
             self.contract = TypedContract(task.output, extra_check)
         else:
             self.contract = _CheckedText(extra_check)
-        is_charged = task.caller is not None and task.caller.budget is task.budget
+        is_charged = task.caller is not None and task.caller.budget in (None, task.budget)
         gate = Gate(task.tools, task.cwd, task.reads)
         if task.project is not None:
             gate.readable += [(task.cwd / name).resolve().parent for name in task.project.skills]
