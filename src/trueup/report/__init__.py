@@ -1,0 +1,1 @@
+"""Self-contained HTML pages. See docs/report.md."""
