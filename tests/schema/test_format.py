@@ -75,6 +75,11 @@ def bounded(kind, **bounds):
             bounded(Decimal, max_digits=5, decimal_places=2, ge=0),
             "number /* >= 0 */|string /* <= 5 digits; <= 2 decimal places */",
         ),
+        (bounded(int | float, ge=1), "integer|number /* >= 1 */"),
+        (
+            dict[bounded(str, pattern="^a", max_length=3, description="code"), int],
+            "{[key: string /* code; <= 3 chars; matches /^a/ */]: integer}",
+        ),
         ({"type": "object", "required": ["a"]}, "{a: any}"),
         ({"type": "integer", "not": {"const": 3}}, 'integer /* not: {"enum":[3]} */'),
     ],

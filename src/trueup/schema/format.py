@@ -18,6 +18,11 @@ _WORDING = {
     "formatExclusiveMinimum": "> {}",
     "formatMaximum": "<= {}",
     "formatExclusiveMaximum": "< {}",
+    # pydantic writes these four for a bound on a union or on a validator's output.
+    "ge": ">= {}",
+    "gt": "> {}",
+    "le": "<= {}",
+    "lt": "< {}",
     "maxDigits": "<= {} digits",
     "maxDecimalPlaces": "<= {} decimal places",
     "multipleOf": "multiple of {}",
@@ -130,12 +135,16 @@ class _Renderer:
             f"{_key(name)}{'' if name in required else '?'}: {self.noted(field)}"
             for name, field in fields.items()
         ]
+        names = node.get("propertyNames") or {}
         for pattern, value in node.get("patternProperties", {}).items():
-            key = self.noted({"type": "string", "pattern": pattern})
+            if "pattern" in names:
+                key = self.noted({"type": "string", "pattern": pattern, "allOf": [names]})
+            else:
+                key = self.noted({"type": "string", **names, "pattern": pattern})
             members.append(f"[key: {key}]: {self.noted(value)}")
         rest = node.get("additionalProperties", {})
-        if rest or (rest is not False and not members):
-            names = node.get("propertyNames", {})
+        unshown = names and "patternProperties" not in node
+        if rest or (rest is not False and (unshown or not members)):
             key = self.noted(names if "$ref" in names else {"type": "string", **names})
             members.append(f"[key: {key}]: {self.noted(rest)}")
         return f"{{{', '.join(members)}}}"
