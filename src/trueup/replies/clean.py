@@ -31,8 +31,9 @@ _SCALARS = {
     # pydantic reads a JSON number through a float, which keeps 15 digits and no trailing zero.
     "decimal": r'(?:"-?[0-9]++(?:\.[0-9]+)?"|[-0-9]++(?!\.)|[-0-9.]{1,15}+(?<!0))',
     "date": r'"[0-9]{4}-[0-9]{2}-[0-9]{2}"',
-    "time": r'"(?:[0-9]{4}-|[0-9]{2}:|-?P)[^"]*+"',
+    "time": r'"(?:[0-9]{4}-|[0-9]{2}:)[-+0-9:.TZ ]*+"',
 }
+_DURATION = r'"(?:-?P|[0-9]{2}:[0-9]{2}:)[^"]*+"'
 # Escapes that may be a path or LaTeX, or may spell a placeholder or a key in disguise.
 _DOUBTFUL_ESCAPE = r"\\(?:[bf/]|[nrt][a-z]|u00[0-7]|u2026|u212[aA])"
 
@@ -79,6 +80,8 @@ class _Writer:
 
     def _value(self, shape: Shape, above: tuple[Shape, ...], nullable: bool = False) -> str:
         self._nodes += 1
+        if shape.name == "timedelta" and shape.kind == "time":
+            return _DURATION
         if shape.kind in _SCALARS:
             return _SCALARS[shape.kind]
         if shape.kind == "str":
@@ -102,7 +105,7 @@ class _Writer:
                 fixed = "".join(self._value(each, above) + self._gap for each in shape.prefix)
                 item = self._value(shape.inner, above) + self._gap
                 return rf"\[{self._space}{fixed}(?>(?:{item})*)\]"
-            case "record":
+            case "record" if all(len(routes) == 1 for routes in shape.routes.values()):
                 return rf"\{{{self._space}{''.join(self._members(shape, above))}\}}"
         return _NEVER  # no pattern can show that the keys of a free-form object differ
 

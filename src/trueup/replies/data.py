@@ -51,6 +51,12 @@ class Repeated:
     values: list[Any]
 
 
+class Called(dict[str, Any]):
+    """An object written as ``Name(key=value)``."""
+
+    name: str
+
+
 def to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) < len(pairs):

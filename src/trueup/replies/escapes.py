@@ -87,6 +87,8 @@ def restore(text: str, key: str) -> str | None:
         _LATEX.match(raw, each.start(1)) and (each[1] != "n" or reading.formulas[each.start()])
         for each in suspects
     )
+    if path and not latex and {each[1] for each in marks} == {"n"} and "\\" not in text:
+        path = raw[1:2] == ":" or raw[0] in ".~%"  # README\nsetup.py may be two names
     if path or latex:
         return _joined(reading.text())
     lone_return = re.search(r"\r[a-z]", text)
@@ -119,12 +121,19 @@ class _Unescaped:
         follows = self.raw[at + 2 : at + 3]
         if escape[1] in _CONTROLS and not follows.islower():
             return False
+        if escape[1] == "n" and self.raw.endswith("$$", 0, at) and self._closes_a_line(at):
+            return bool(_LATEX.match(self.raw, at + 1))
         return bool(
             self.whole_path
             or self.paths[at]
             or _LATEX.match(self.raw, at + 1)
             or (self.formulas[at] and _SHORT_LATEX.match(self.raw, at + 1))
         )
+
+    def _closes_a_line(self, at: int) -> bool:
+        """Whether the next ``$$`` starts a line, so that the one before ``at`` ends one."""
+        end = self.raw.find("$$", at, at + 2002)
+        return end > 0 and self.raw.endswith("\\n", 0, end)
 
     def text(self) -> str:
         raw = self.raw

@@ -8,15 +8,17 @@ from typing import Any
 from trueup.replies import keys, wrappers
 from trueup.replies.branches import read_custom, read_union
 from trueup.replies.clean import CleanTest
-from trueup.replies.data import Bare, Plain, Repeated, dump, is_empty, shown
+from trueup.replies.data import Bare, Called, Plain, Repeated, dump, is_empty, shown
 from trueup.replies.echoes import Echoes, check_blanks
 from trueup.replies.limits import MAX_DEPTH
 from trueup.replies.notes import Notes
 from trueup.replies.patterns import lazy
 from trueup.replies.placeholders import TYPE_WORDS, is_placeholder
 from trueup.replies.plan import Plan
+from trueup.replies.routes import check_routes, rerouted
 from trueup.replies.scalars import fit_scalar, fit_untyped
 from trueup.replies.shape import ANY, Path, Shape
+from trueup.replies.spellings import words
 from trueup.replies.syntax import BadSyntax, parse_all
 
 _CONTAINERS = ("record", "array", "mapping")
@@ -119,6 +121,7 @@ class Fitter:
             key = wrappers.wrapper_key(data, shape, path)
             if key is not None:
                 notes.fixes.append("wrapper")
+                notes.labels += [(path, each) for each in (key, *wrappers.labels_in(data))]
                 return data[key]
         elif shape.strict:
             pass
@@ -162,13 +165,14 @@ class Fitter:
         return items
 
     def _mapping(self, data: dict[str, Any], shape: Shape, path: Path, notes: Notes) -> Any:
-        if not path and len(data) <= 3 and keys.is_error(data) and data.keys() & keys.ERRORS:
+        if not path and keys.is_only_error(data):
             notes.doubt("error_object", "This looks like an error, not an answer.", (), shown(data))
         key_shape = shape.prefix[0] if shape.prefix else ANY
         fitted: dict[str, Any] = {}
+        stored = set()
         for key, value in data.items():
             where, name = (*path, key), key
-            if key_shape.kind in ("choice", "int", "float", "date", "bool"):
+            if key_shape.kind in ("choice", "int", "float", "date", "time", "bool"):
                 own = Notes()
                 read = fit_scalar(key, key_shape, where, own, False)
                 name = read if isinstance(read, str) else dump(read)
@@ -176,13 +180,19 @@ class Fitter:
                 notes.take(own)
             elif key[:1] in ".…<" and is_placeholder(key, "key", False):
                 notes.doubt("placeholder", "This key looks like a placeholder.", where, shown(key))
-            if name in fitted:
+            converted = shape.convert_key(name) if shape.convert_key else name
+            if converted in stored:
                 notes.reject("duplicate_key", "This key repeats an earlier one.", where)
+            stored.add(converted)
             fitted[name] = self.fit(value, ANY if shape is ANY else shape.inner, where, notes)
         return fitted
 
     def _record(self, data: dict[str, Any], shape: Shape, path: Path, notes: Notes) -> Any:
-        slots = shape.slots
+        slots, doubted = shape.slots, len(notes.doubts)
+        if isinstance(data, Called):
+            notes.labels.append((path, data.name))
+        if shape.routes:
+            data = rerouted(data, shape, notes)
         known: dict[str, Any] = {}
         unknown: dict[str, Any] = {}
         key_of_field: dict[str, str] = {}
@@ -211,6 +221,12 @@ class Fitter:
             else:
                 fitted[key] = self.fit(value, slot.shape, (*path, key), notes)
         notes.misfits += len(shape.required - key_of_field.keys())
+        if shape.routes:
+            check_routes(fitted, shape, path, notes)
+        if len(notes.doubts) == doubted + 1 and _names_a_type(notes.doubts[-1].path, fitted, path):
+            notes.doubts.pop()
+        if unknown:
+            notes.labels += [(path, each) for each in wrappers.labels_in(unknown)]
         if unknown and shape.extra == "forbid":
             notes.misfits += len(unknown)
         elif unknown:
@@ -234,6 +250,16 @@ class Fitter:
     def _attempt(self, data: Any, shape: Shape, path: Path, nullable: bool) -> tuple[Any, Notes]:
         notes = Notes()
         return self.fit(data, shape, path, notes, nullable), notes
+
+
+def _names_a_type(where: Path, fitted: dict[str, Any], path: Path) -> bool:
+    """In ``{"column": "city", "type": "string"}``, beside real text, "string" is an answer."""
+    key = str(where[-1]) if where[:-1] == path and where else ""
+    return (
+        fitted.get(key) in ("string", "str", "String", "STRING")
+        and not {"type", "dtype", "datatype"}.isdisjoint(words(key))
+        and sum(isinstance(each, str) and bool(each) for each in fitted.values()) > 1
+    )
 
 
 def _is_doubly_listed(data: list[Any], shape: Shape) -> bool:

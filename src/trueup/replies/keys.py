@@ -39,6 +39,16 @@ def is_error(data: Any) -> bool:
     return isinstance(data, dict) and any(_reports_error(*member) for member in data.items())
 
 
+def is_only_error(data: dict[str, Any]) -> bool:
+    """Whether a free-form object is an error report, and not a tally such as ``{"error": 3}``."""
+    if len(data) > 3 or data.keys().isdisjoint(ERRORS):
+        return False
+    if all(isinstance(each, Number) for each in data.values()):
+        coded = "errorcode" in data or any(_FAILURE.fullmatch(each.text) for each in data.values())
+        return coded and data.keys() <= ERRORS | {"code", "status"}
+    return is_error(data)
+
+
 def _reports_error(key: str, value: Any) -> bool:
     if fold(key) in ("success", "ok"):
         return value is False

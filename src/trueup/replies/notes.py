@@ -15,13 +15,14 @@ class Notes:
     """A problem always rejects the reply. A doubt does so until the model has confirmed it.
 
     ``misfits`` counts what the validator is sure to reject in its own words, and ``dropped``
-    the keys that it will ignore.
+    the keys that it will ignore. ``labels`` are what the model called the object at a path.
     """
 
     fixes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     doubts: list[Problem] = field(default_factory=list)
     currencies: list[str] = field(default_factory=list)
+    labels: list[tuple[Path, str]] = field(default_factory=list)
     misfits: int = 0
     dropped: int = 0
 
@@ -36,6 +37,7 @@ class Notes:
         self.problems += other.problems
         self.doubts += other.doubts
         self.currencies += other.currencies
+        self.labels += other.labels
         self.misfits += other.misfits
         self.dropped += other.dropped
 

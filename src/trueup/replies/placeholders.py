@@ -59,7 +59,7 @@ def is_placeholder(text: str, key: str, nullable: bool) -> bool:
         return False
     if re.fullmatch(r"[a-z_ -]{3,}\d{1,2}", inside[1].strip()):  # <keyword1>, but not <h1>
         return True
-    words = re.split(r"[ _,|/-]+", inside[1].strip())
+    words = re.split(r"[ _,|/-]+", inside[1].strip(" /"))
     named = any(len(word) > 2 and word in fold(key) for word in words)
     # "<br>" and "[sic]" are text; "<full name>" and "[Email]" are not.
     return named or not _HINTS.isdisjoint(words) or (text[0] == "<" and len(words) > 1)

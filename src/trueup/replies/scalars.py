@@ -20,6 +20,7 @@ _BOOLEANS = {
     **dict.fromkeys(("true", "yes", "y", "t", "on", "1"), True),
     **dict.fromkeys(("false", "no", "n", "f", "off", "0"), False),
 }
+_ISO = lazy(r"\d{4}-\d\d-\d\d|\d\d:|-?P")
 # Not a string without its quotes: a remark, a name, a call, a sum or a type.
 _EXPRESSION = lazy(
     r"^(?:sorry|no |not )|[(|*+=<>;]|^\w+(?:[_.]\w+)+$|^(?:nan|-?infinity|nil|none)$", re.IGNORECASE
@@ -228,11 +229,15 @@ def _moment(data: Any, shape: Shape, path: Path, notes: Notes) -> Any:
         notes.misfits += 1
         notes.reject(f"{shape.kind}_type", f"Input should be {form}", path, shown(data))
         return data
-    if re.match(r"\d{4}-\d\d-\d\d|\d\d:|-?P", text):
-        return data
-    meant = None if shape.strict or shape.kind != "date" else spellings.read_date(text)
-    if meant is None:
-        notes.misfits += 1
+    meant = None
+    if shape.name == "timedelta":
+        if re.fullmatch(r"-?\d\d:\d\d", text):
+            message = "This may be hours or minutes. Write an ISO 8601 duration, such as PT1H30M."
+            notes.reject("time_type", message, path, shown(data))
+    elif not shape.strict:
+        meant = (spellings.read_date if shape.kind == "date" else spellings.read_time)(text)
+    if meant is None or (shape.kind == "date" and _ISO.match(text)):
+        notes.misfits += not _ISO.match(text)
         return data
     notes.fixes.append("date_format")
     return meant

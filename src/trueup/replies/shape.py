@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 Kind = Literal[
@@ -46,6 +47,7 @@ class Shape:
     inner: Shape  # the items, the values, or what is nullable or custom
     prefix: tuple[Shape, ...] = ()  # the positions of a tuple
     slots: dict[str, Slot]
+    routes: Mapping[str, list[Path]] = MappingProxyType({})  # of each field with an AliasPath
     extra: Extra = "ignore"
     choices: tuple[Any, ...] = ()
     members: tuple[str, ...] = ()  # an enum's names, in the order of ``choices``
@@ -53,7 +55,10 @@ class Shape:
     tags: tuple[Any, ...] = ()  # of a discriminated union, in the order of ``branches``
     exclusive: bool = False  # a key's value selects the branch
     probe: Callable[[str], Any]  # JSON text to what the user's validator makes of it
-    check: Callable[[int, str], Any] | None = None  # validates JSON text as one branch
+    # Validates JSON text as one branch or, given None, as the whole union.
+    check: Callable[[int | None, str], Any] | None = None
+    ordered: bool = False  # the user has said that the first branch to fit is the right one
+    convert_key: Callable[[str], Any] | None = None  # a mapping's key, as it will be stored
 
     def __init__(self, kind: Kind = "any", **attributes: Any) -> None:
         self.kind = kind
@@ -78,6 +83,15 @@ class Shape:
     @cached_property
     def required(self) -> frozenset[str]:
         return frozenset(slot.field for slot in self.slots.values() if slot.required)
+
+    @cached_property
+    def twins(self) -> dict[Shape, list[int]]:
+        """For each record of a union, the branches with the same keys of the same kinds."""
+        records = [(n, each) for n, each in enumerate(self.branches) if each.kind == "record"]
+        return {
+            one: [n for n, other in records if other is not one and _alike(one, other, set())]
+            for _, one in records
+        }
 
     def item(self, index: int) -> Shape:
         return self.prefix[index] if index < len(self.prefix) else self.inner
@@ -104,6 +118,22 @@ def _children(shape: Shape) -> tuple[Shape, ...]:
     if shape.kind in ("array", "mapping"):
         return *shape.prefix, shape.inner
     return _alternatives(shape)
+
+
+def _alike(one: Shape, other: Shape, seen: set[tuple[Shape, Shape]]) -> bool:
+    if one is other or (one, other) in seen:
+        return True
+    seen.add((one, other))
+    if (one.kind, one.choices) != (other.kind, other.choices):
+        return False
+    if one.kind == "record":
+        return one.slots.keys() == other.slots.keys() and all(
+            _alike(slot.shape, other.slots[key].shape, seen) for key, slot in one.slots.items()
+        )
+    ours, theirs = _children(one), _children(other)
+    return len(ours) == len(theirs) and all(
+        _alike(a, b, seen) for a, b in zip(ours, theirs, strict=True)
+    )
 
 
 def _reach(start: Shape, step: Callable[[Shape], tuple[Shape, ...]]) -> Iterator[Shape]:

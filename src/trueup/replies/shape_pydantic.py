@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema
 
-from trueup.replies.shape import ANY, Kind, Shape, Slot
+from trueup.replies.shape import ANY, Kind, Path, Shape, Slot
 
 Node = Mapping[str, Any]
 
@@ -29,6 +30,7 @@ _INNER = {
     "json-or-python": "json_schema",
     "call": "arguments_schema",
 }
+_TEXT_CHANGES = ("to_lower", "to_upper", "strip_whitespace")
 
 
 class _Seen(BaseException):
@@ -50,7 +52,7 @@ class CoreShapes:
         kind = node["type"]
         strict = bool(node.get("strict", config.get("strict")))
         if kind in _SCALARS:
-            return Shape(_SCALARS[kind], strict=strict)
+            return Shape(_SCALARS[kind], name=kind if kind == "timedelta" else "", strict=strict)
         if kind in _INNER:
             return self.build(node[_INNER[kind]], config)
         match kind:
@@ -97,7 +99,10 @@ class CoreShapes:
             case "dict" | "ordered-dict" | "counter" | "frozendict":
                 inner = self.build(node.get("values_schema"), config)
                 keys = self.build(node.get("keys_schema"), config)
-                return Shape("mapping", inner=inner, prefix=(keys,), strict=strict)
+                convert = _key_converter(node.get("keys_schema"), config)
+                return Shape(
+                    "mapping", inner=inner, prefix=(keys,), strict=strict, convert_key=convert
+                )
             case "union" | "tagged-union":
                 return self._union(node, config)
         return ANY
@@ -137,14 +142,17 @@ class CoreShapes:
             return self.build(nodes[0], config)
 
         @cache
-        def validator(index: int) -> SchemaValidator:
+        def validator(index: int | None) -> SchemaValidator:
             shared = list(self._definitions.values())
-            return SchemaValidator(core_schema.definitions_schema(nodes[index], shared))
+            whole = core_schema.union_schema(nodes, mode=node.get("mode"))
+            part = whole if index is None else nodes[index]
+            return SchemaValidator(core_schema.definitions_schema(part, shared))
 
         return Shape(
             "union",
             branches=tuple(self.build(each, config) for each in nodes),
             check=lambda index, text: validator(index).validate_json(text),
+            ordered=node.get("mode") == "left_to_right",
         )
 
     def _record(self, node: Node, config: Node) -> Shape:
@@ -152,6 +160,7 @@ class CoreShapes:
         if isinstance(fields, list):
             fields = {field["name"]: field for field in fields if field.get("init", True)}
         slots: dict[str, Slot] = {}
+        routes: dict[str, list[Path]] = {}
         for name, field in fields.items():
             schema = field["schema"]
             shape = self.build(schema, config)
@@ -161,16 +170,18 @@ class CoreShapes:
                 isinstance(default, list | dict | set | tuple | frozenset) and not default
             )
             paths = _paths(name, field.get("validation_alias"), config)
+            if any(len(path) > 1 for path in paths):
+                routes[name] = list(map(tuple, paths))
             for head, *rest in paths:
                 if rest:
                     held = slots[head].shape if head in slots else None
                     slots[head] = Slot(name, _graft(held, rest, shape))
                 else:
-                    plain = all(len(path) == 1 for path in paths)
-                    slots[head] = Slot(name, shape, required and plain, empty)
+                    slots[head] = Slot(name, shape, required and name not in routes, empty)
         return Shape(
             "record",
             slots=slots,
+            routes=routes,
             extra=node.get("extra_behavior") or config.get("extra_fields_behavior") or "ignore",
             name=node.get("model_name") or node.get("dataclass_name") or _class_name(node),
             strict=bool(config.get("strict")),
@@ -207,6 +218,25 @@ def _graft(held: Shape | None, path: list[Any], leaf: Shape) -> Shape:
     prefix += [ANY] * (step + 1 - len(prefix))
     prefix[step] = _graft(prefix[step], rest, leaf)
     return Shape("array", prefix=tuple(prefix), inner=ANY)
+
+
+def _key_converter(node: Node | None, config: Node) -> Callable[[str], Any] | None:
+    """``None`` where different keys stay different, or where a user's validator decides."""
+    if node is None or node["type"] not in _SCALARS:
+        return None
+    changes = {name: True for name in _TEXT_CHANGES if node.get(name, config.get(f"str_{name}"))}
+    if node["type"] == "str" and not changes:
+        return None
+    keys: Any = {"type": "str", **changes} if node["type"] == "str" else {"type": node["type"]}
+    validator = SchemaValidator(core_schema.dict_schema(keys))
+
+    def convert(key: str) -> Any:
+        try:
+            return next(iter(validator.validate_json(json.dumps({key: None}))))
+        except ValueError:  # the real validation will say why
+            return key
+
+    return convert
 
 
 def _prober(node: Node) -> Callable[[str], Any]:

@@ -30,6 +30,16 @@ _AMOUNT = lazy(
 _PLAIN = lazy(r"([0-9]*)(?:\.([0-9]+))?")
 _GROUPED = lazy(r"([1-9][0-9]{0,2}([,.'_\s])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
 _DECIMAL_COMMA = lazy(r"([0-9]+),([0-9]{1,2})")
+_CLOCK = lazy(
+    r"(?:(?P<day>[0-9]{4}-[0-9]{2}-[0-9]{2})[T ])?(?P<hour>[0-9]{1,2})"
+    r"(?P<rest>:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,6})?)?)?"
+    r"(?:\s?(?P<half>[ap])\.?m\.?)?(?:\s?(?P<utc>UTC|GMT))?",
+    re.IGNORECASE,
+)
+# Only marks on both sides are decoration: "A*", "char*" and "5'" keep theirs.
+_DECORATED = lazy(r"""([*`"']++)(.+?)([*`"']++)""")
+# In the symbol of a unit, case is meaning: mW and MW, Mb and MB.
+_UNIT = lazy(r"[mM](?:[WVAJNLlgsmΩ]|Wh|Ah|Hz|Pa)|[kKMGT][bB](?:ps|/s)?")
 THREE_DECIMALS = lazy(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
@@ -98,14 +108,36 @@ def read_date(text: str) -> str | None:
         return None
 
 
+def read_time(text: str) -> str | None:
+    """The ISO form of a time, with or without a date, that ends in AM, PM, UTC or GMT."""
+    found = _CLOCK.fullmatch(text)
+    if found is None or not (found["half"] or (found["utc"] and found["rest"])):
+        return None
+    hour = int(found["hour"])
+    if found["half"]:
+        if not 1 <= hour <= 12:
+            return None
+        hour = hour % 12 + 12 * (found["half"].lower() == "p")
+    day = f"{found['day']}T" if found["day"] else ""
+    return f"{day}{hour:02}{found['rest'] or ':00'}{'Z' if found['utc'] else ''}"
+
+
 def read_choice(text: str, shape: Shape) -> list[Any]:
     """The choices that ``text`` spells, apart from case and separators."""
     if len(text) > 200:
         return []
     wanted = _spelling(text.removeprefix(f"{shape.name}."))
     by_value = [each for each in shape.choices if _spelling(_as_text(each)) == wanted]
+    if any(_is_other_unit(text.strip(), _as_text(each)) for each in by_value):
+        return []
     named = zip(shape.members, shape.choices, strict=False)
     return by_value or [each for name, each in named if _spelling(name) == wanted]
+
+
+def _is_other_unit(text: str, choice: str) -> bool:
+    if not (_UNIT.fullmatch(text) and _UNIT.fullmatch(choice)) or choice.islower():
+        return False
+    return text[1] != choice[1] if text[1] in "bB" else text[0] != choice[0]
 
 
 def _as_text(choice: Any) -> str:
@@ -114,5 +146,7 @@ def _as_text(choice: Any) -> str:
 
 def _spelling(text: str) -> str:
     # Only a separator next to a letter goes: "A-", "-1" and "1-2" keep theirs.
-    bare = text.strip().strip("*`\"'").casefold()
+    bare = text.strip().casefold()
+    if (marked := _DECORATED.fullmatch(bare)) and marked[1] == marked[3][::-1]:
+        bare = marked[2]
     return re.sub(r"(?<=[^\W\d])[ _-]+(?=\w)|(?<=\w)[ _-]+(?=[^\W\d])", "", bare)

@@ -6,7 +6,7 @@ import re
 from functools import cached_property
 from typing import Any
 
-from trueup.replies.data import Bare, Number, to_object
+from trueup.replies.data import Bare, Called, Number, to_object
 from trueup.replies.escapes import UnclearEscape, decode
 from trueup.replies.limits import MAX_DEPTH
 from trueup.replies.patterns import lazy
@@ -75,7 +75,9 @@ class Parser:
         if call := _CALL.match(self.text, self.at):
             self.fixes["python_literal"] = None
             self.at = call.end() - 1
-            return self.members(")", self._enter(depth))
+            members = Called(self.members(")", self._enter(depth)))
+            members.name = call[0][:-1]
+            return members
         if char == "{":
             return self._object(self._enter(depth))
         if char in _ENDS:

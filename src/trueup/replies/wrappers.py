@@ -22,6 +22,7 @@ NEUTRAL = frozenset(
 )
 _ARGUMENTS = frozenset({"arguments", "parameters", "params", "args", "input", "actioninput"})
 _TOOL_KEYS = frozenset({"name", "tool", "toolname", "function", "action"})
+_LABELS = _TOOL_KEYS | {"type", "kind", "class", "typename"}
 # Words that make a key mean something other than "here is the answer".
 _TURNING = ERRORS | {
     *("not", "no", "non", "exclude", "excluded", "rejected", "invalid", "missing", "wrong"),
@@ -45,6 +46,13 @@ def wrapper_key(data: dict[str, Any], shape: Shape, path: Path) -> str | None:
         ):
             return key
     return None
+
+
+def labels_in(members: dict[str, Any]) -> list[str]:
+    """What the members beside an answer call it, as a tool's name or a ``type`` does."""
+    return [
+        value for key, value in members.items() if isinstance(value, str) and fold(key) in _LABELS
+    ]
 
 
 def _may_wrap(key: str, value: Any, shape: Shape, path: Path) -> bool:
