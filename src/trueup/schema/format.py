@@ -23,6 +23,8 @@ _WORDING = {
     "gt": "> {}",
     "le": "<= {}",
     "lt": "< {}",
+    "timeZone": "time zone {}",
+    "when": "in the {}",
     "maxDigits": "<= {} digits",
     "maxDecimalPlaces": "<= {} decimal places",
     "multipleOf": "multiple of {}",

@@ -17,7 +17,8 @@ _TIME_BOUNDS = {
     "lt": "formatExclusiveMaximum",
 }
 _UNWRITTEN = {
-    **dict.fromkeys(("date", "time", "datetime", "timedelta"), _TIME_BOUNDS),
+    **dict.fromkeys(("date", "time", "timedelta"), _TIME_BOUNDS),
+    "datetime": {**_TIME_BOUNDS, "tz_constraint": "timeZone"},
     "decimal": {"max_digits": "maxDigits", "decimal_places": "maxDecimalPlaces"},
 }
 _KEY_FORMATS = {"int": "integer", "float": "number"}
@@ -32,11 +33,21 @@ class Generator(GenerateJsonSchema):
             return encoded
         return _sets_sorted(encoded, SchemaSerializer(any_schema()).to_python(dft))
 
+    def enum_schema(self, schema: Any) -> JsonSchemaValue:
+        result = super().enum_schema(schema)
+        members = schema["members"]
+        if not all(isinstance(member.value, str) for member in members):  # 1, 2 and 3 say nothing
+            names = ", ".join(f"{member.value} = {member.name}" for member in members)
+            result["description"] = f"{result.get('description', '')} {names}".strip()
+        return result
+
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
         result = super().generate_inner(schema)
         for bound, keyword in _UNWRITTEN.get(schema["type"], {}).items():
             if schema.get(bound) is not None:
                 result[keyword] = to_jsonable_python(schema[bound])
+        if now_op := schema.get("now_op"):
+            result["when"] = now_op["op"]
         if key_format := _KEY_FORMATS.get(schema.get("keys_schema", {}).get("type")):
             result.setdefault("propertyNames", {"format": key_format})
         return result
