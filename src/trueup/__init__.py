@@ -54,6 +54,7 @@ if TYPE_CHECKING:
         UnsupportedType as UnsupportedType,
     )
     from trueup.events import EventLog as EventLog
+    from trueup.evidence import EvidencePolicy as EvidencePolicy
     from trueup.flow import (
         AmbiguousAttemptError as AmbiguousAttemptError,
         Dag as Dag,
@@ -107,6 +108,7 @@ _MODULES = {
     "errors": "BudgetExceeded CacheMiss ConfigError CorruptRecord InvalidReply MissingExtra "
     "MissingKey ProviderError RecordingWarning Refused RepairExhausted StoreError TrueupError "
     "Truncated UnsupportedType",
+    "evidence": "EvidencePolicy",
     "messages": "Attachment Message Reply Request Route",
     "prices": "Price",
     "replies": "parse_reply",

@@ -11,7 +11,18 @@ from types import SimpleNamespace
 import pytest
 from pydantic import BaseModel, field_validator
 
-from support.calls import BAD, GOOD, VALUE, Verdict, answer, at_least, recordings, scripted, sent
+from support.calls import (
+    BAD,
+    GOOD,
+    VALUE,
+    Verdict,
+    answer,
+    at_least,
+    recordings,
+    scripted,
+    sent,
+    stored_bytes,
+)
 from support.commands import python
 from trueup import (
     Attachment,
@@ -258,10 +269,6 @@ def test_a_blocking_call_inside_a_loop_does_not_wait_for_that_loop(tmp_path):
         return call_validated(caller, "Go", Verdict), await task
 
     assert asyncio.run(main()) == (VALUE, VALUE)
-
-
-def stored_bytes(folder):
-    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
 
 
 def test_known_credentials_are_removed_from_all_that_is_stored(tmp_path, monkeypatch):

@@ -36,6 +36,10 @@ def recordings(folder):
     return sorted(folder.glob("??/*.json"))
 
 
+def stored_bytes(folder):
+    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+
 def at_least(minimum):
     def check(verdict):
         if verdict.score < minimum:

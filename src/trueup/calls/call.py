@@ -21,6 +21,7 @@ from trueup.calls.prompt import Prompt, to_messages, with_instructions
 from trueup.calls.sending import send
 from trueup.calls.step import RECORDED_FAILURES, Live, Step
 from trueup.errors import ConfigError, InvalidReply, ProviderError, StoreError, TrueupError
+from trueup.evidence import is_withheld
 from trueup.messages import Message, Native, Reply, Request, Route
 from trueup.result import Failed, Ok, Result
 from trueup.runtime import run
@@ -109,6 +110,7 @@ class Call(Step[T]):
         self.messages = messages
         self.store = caller.store
         self.mode = plan.mode
+        self.evidence = caller.evidence
         self.contract = plan.contract
         self.max_repairs = plan.options.max_repairs
         self.keys = [Key(head, messages) for head in plan.heads]
@@ -166,7 +168,7 @@ class Call(Step[T]):
 
     async def still_fails(self, exchange: Exchange) -> bool:
         last = exchange.attempts[-1]
-        if not last.problems or last.problems == (EMPTY,):
+        if not last.problems or last.problems == (EMPTY,) or is_withheld(last.text):
             return True
         try:
             reading = self.contract.read(Reply(last.text, last.finish), ())

@@ -13,6 +13,7 @@ from trueup.calls.loop import TextContract
 from trueup.calls.meter import Meter
 from trueup.calls.options import CallOptions, checked_seed, count, seconds
 from trueup.errors import ConfigError
+from trueup.evidence import EvidencePolicy, Level, policy_of
 from trueup.store.files import FileStore
 from trueup.usage import Usage
 
@@ -31,6 +32,7 @@ class LLMCaller:
     A string such as ``"openai/gpt-5"`` stands for an ``HTTPTransport`` with that default model.
     ``seed`` salts the key. ``retries`` and ``timeout`` apply to each request. ``fallbacks`` are
     models of the same transport, or other transports, to try when a provider fails.
+    ``evidence`` says how much of the prompts and replies is stored.
     One caller can serve many threads and event loops.
     """
 
@@ -47,6 +49,7 @@ class LLMCaller:
         limit: Limit | None = None,
         budget: Budget | None = None,
         fallbacks: Sequence[Transport | str] = (),
+        evidence: EvidencePolicy | Level | None = None,
         on_event: Hook | None = None,
     ) -> None:
         if isinstance(transport, str):
@@ -75,6 +78,7 @@ class LLMCaller:
             else (_conforming(other, "fallback", "resolve", "send"), "default")
             for other in fallbacks
         )
+        self.evidence = policy_of(evidence)
         self.on_event = on_event
         self.meter = Meter()
 

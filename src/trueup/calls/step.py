@@ -27,12 +27,15 @@ from trueup.errors import (
     TrueupError,
     Truncated,
 )
+from trueup.evidence import FULL, EvidencePolicy
+from trueup.messages import Attachment
 from trueup.result import Failed, Ok, Result
 from trueup.store import shelf
 from trueup.store.files import FileStore
 from trueup.store.key import Key
 from trueup.store.protocol import Store
 from trueup.store.recording import Exchange, Recording, decode, encode, first_answer
+from trueup.store.retention import retained
 from trueup.usage import Usage
 
 T = TypeVar("T")
@@ -60,6 +63,7 @@ class Step(Generic[T]):
     keys: Sequence[Key]
     contract: Contract[T]
     max_repairs: int
+    evidence: EvidencePolicy = FULL
 
     accepted: str | None = None  # the text behind the value that was returned
     _rejected: dict[str, InvalidReply] | None = None  # recorded answers that fail today's checks
@@ -209,10 +213,10 @@ class Step(Generic[T]):
                 self.accepted, replaced = accepted, other
                 break
             try:
-                new = encode(
-                    Recording(key.digest, key.request, _merged(others, exchange, replaced))
-                )
-                if await self._on_store(io, _write, store, key, old, new):
+                recording = Recording(key.digest, key.request, _merged(others, exchange, replaced))
+                new = encode(retained(recording, self.evidence))
+                attachments = key.attachments if self.evidence.request == "full" else []
+                if await self._on_store(io, _write, store, name, attachments, old, new):
                     return mine
                 before, old = old, await self._on_store(io, store.get, name)
                 if old == before:
@@ -236,7 +240,7 @@ class Step(Generic[T]):
             return Failed(
                 CacheMiss(f"Nothing was sent: {why}, and there is no cache_dir or store.")
             )
-        diff: str | Callable[[], str] = lambda: explain_miss(store, key)  # noqa: E731
+        diff: str | Callable[[], str] = lambda: explain_miss(store, key, self.evidence)  # noqa: E731
         if self._obsolete:
             diff = f"The failure in {shelf.locate(store, key.digest)} would pass today's checks."
         if self._rejected:
@@ -277,9 +281,11 @@ def _merged(
     return *(new if other is replaced else other for other in answers), *failures
 
 
-def _write(store: Store, key: Key, old: bytes | None, new: bytes) -> bool:
-    shelf.keep_attachments(store, key.attachments)
-    return store.swap(shelf.name_of(key.digest), old, new)
+def _write(
+    store: Store, name: str, attachments: list[Attachment], old: bytes | None, new: bytes
+) -> bool:
+    shelf.keep_attachments(store, attachments)
+    return store.swap(name, old, new)
 
 
 def _leaks(exchange: Exchange) -> bool:

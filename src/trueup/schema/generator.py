@@ -9,16 +9,16 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import SchemaSerializer, to_jsonable_python
 from pydantic_core.core_schema import any_schema
 
-# The first four are the keywords that Ajv uses for the same thing.
+# These are the keywords that Ajv uses for the same thing.
 _TIME_BOUNDS = {
     "ge": "formatMinimum",
     "gt": "formatExclusiveMinimum",
     "le": "formatMaximum",
     "lt": "formatExclusiveMaximum",
 }
+_TIME_BOUNDS |= {"tz_constraint": "timeZone", "now_op": "when"}
 _UNWRITTEN = {
-    **dict.fromkeys(("date", "time", "timedelta"), _TIME_BOUNDS),
-    "datetime": {**_TIME_BOUNDS, "tz_constraint": "timeZone"},
+    **dict.fromkeys(("date", "time", "datetime", "timedelta"), _TIME_BOUNDS),
     "decimal": {"max_digits": "maxDigits", "decimal_places": "maxDecimalPlaces"},
 }
 _KEY_FORMATS = {"int": "integer", "float": "number"}
@@ -46,8 +46,6 @@ class Generator(GenerateJsonSchema):
         for bound, keyword in _UNWRITTEN.get(schema["type"], {}).items():
             if schema.get(bound) is not None:
                 result[keyword] = to_jsonable_python(schema[bound])
-        if now_op := schema.get("now_op"):
-            result["when"] = now_op["op"]
         if key_format := _KEY_FORMATS.get(schema.get("keys_schema", {}).get("type")):
             result.setdefault("propertyNames", {"format": key_format})
         return result

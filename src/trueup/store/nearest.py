@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from trueup import credentials
+from trueup.evidence import FULL, EvidencePolicy
 from trueup.store import shelf
 from trueup.store.key import Key
 from trueup.store.protocol import Store
+from trueup.store.retention import retained_request
 
 Request = dict[str, Any]
 
@@ -19,23 +21,27 @@ MAX_SHOWN_LINES = 40
 MAX_WIDTH = 140
 
 
-def explain_miss(store: Store, key: Key) -> str:
+def explain_miss(store: Store, key: Key, evidence: EvidencePolicy = FULL) -> str:
     """Reads each recording once, and holds one at a time."""
-    asked = credentials.scrub_data(key.request)
+    asked = credentials.scrub_data(retained_request(key.request, evidence))
     words = _words(asked)
     others = (recording for recording in shelf.readable(store) if recording.key != key.digest)
     nearest = min(others, key=lambda other: _distance(asked, words, other.request), default=None)
     if nearest is None:
         return f"There are no other recordings in {store}."
-    changed = _changed(asked, nearest.request)
+    changed, diff = difference(nearest.request, asked)
     lines = [
         f"The nearest recording is {shelf.locate(store, nearest.key)}.",
         f"What changed: {', '.join(changed) or 'a credential in the prompt'} "
         "(- recorded, + this call)",
     ]
-    for field in changed:
-        lines += _diff(_lines(field, nearest.request), _lines(field, asked))
-    return "\n".join(lines)
+    return "\n".join([*lines, *diff])
+
+
+def difference(old: Request, new: Request) -> tuple[list[str], list[str]]:
+    """The fields in which two requests differ, and the lines of a diff of those."""
+    changed = _changed(new, old)
+    return changed, [line for f in changed for line in _diff(_lines(f, old), _lines(f, new))]
 
 
 def _changed(asked: Request, other: Request) -> list[str]:

@@ -184,7 +184,12 @@ class Claim:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _acting.discard(self._token)
+        try:
+            # Other processes would take a claim for running as long as this one lives.
+            with suppress(StoreError):  # which also says that the claim has its outcome
+                self._receipts._end(self.key, self._token, "claimed", None)
+        finally:
+            _acting.discard(self._token)
 
 
 def _name(key: str) -> str:
