@@ -55,6 +55,20 @@ def test_slow_items_after_many_quick_ones_still_run_side_by_side(tmp_path):
     assert 1 < max(peak) <= 4
 
 
+def test_new_calls_after_many_replays_still_run_side_by_side(tmp_path):
+    items, barrier = tickets(200), threading.Barrier(2, timeout=20)
+
+    def script(request):
+        if request.messages[0].text.startswith("new"):
+            barrier.wait()
+        return echo(request)
+
+    dag, _, _ = mapped(tmp_path, items, script)
+    dag.run()
+    items[150]["text"], items[-1]["text"] = "new 1", "new 2"
+    assert dag.run().status == "done"
+
+
 def test_one_changed_item_costs_one_request_and_reordering_none(tmp_path):
     items = tickets(5)
     dag, requests, _ = mapped(tmp_path, items)

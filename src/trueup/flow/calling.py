@@ -8,7 +8,7 @@ from typing import TypeVar
 from trueup.calls import modes
 from trueup.calls.call import Call, Plan
 from trueup.calls.caller import LLMCaller
-from trueup.calls.io import IO
+from trueup.calls.io import BLOCKING, IO
 from trueup.calls.loop import Contract
 from trueup.calls.options import CallOptions
 from trueup.calls.prompt import Prompt
@@ -50,7 +50,10 @@ async def ask(
     if model != "default":
         note["alias"] = [model, route_of(caller, model)]
     try:
-        result = await (call.replay(io) if sitting.dry else call.finish(io))
+        if sitting.dry:
+            result = await call.replay(io)
+        else:
+            result = call.complete() if io is BLOCKING else await call.finish(io)
     finally:
         note["usage"], note["seconds"] = call.spent, round(time.time() - note["start"], 6)
     if result is None:

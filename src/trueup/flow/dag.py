@@ -19,6 +19,7 @@ from trueup.flow.entries import node_of
 from trueup.flow.errors import GraphError, RunChanged
 from trueup.flow.graph import Body, Node, NodeOptions, Ref
 from trueup.flow.prepared import Flow, checked_params
+from trueup.flow.profile import Profile, declared_profile, run_profile
 from trueup.flow.run import Run, runs_of
 from trueup.flow.state import State
 from trueup.store.protocol import Store
@@ -171,6 +172,12 @@ class Dag:
     def diff(self, first: str | Run, second: str | Run) -> compare.RunDiff:
         ids = (run if isinstance(run, str) else run.run_id for run in (first, second))
         return compare.diff(*map(self.get_run, ids))
+
+    def profile(self, run_id: str | None = None) -> Profile:
+        """The workflow as it is declared, or as a run had it and with all that the run did."""
+        if run_id is None:
+            return declared_profile(self.name, self._nodes())
+        return run_profile(Run(self.state, run_id))
 
     def get_run(self, run_id: str) -> Run:
         return Run(self.state, run_id, Classes([node.body for node in self._nodes().values()]))

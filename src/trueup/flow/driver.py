@@ -70,7 +70,7 @@ def resume(flow: Flow, run: Run, means: Means) -> Run:
             raise RunChanged(
                 f"The run {run.run_id} cannot be resumed, because this changed since it began: "
                 f"{', '.join(changes[:MAX_NAMED])}{more}. Undo that, or start a new run, in "
-                "which unchanged calls replay."
+                "which unchanged calls replay and effects run again."
             )
         ended = summary.get("segments") == journal.segments and summary["status"]
         if ended == "done" or (ended == "failed" and waited):  # another process just tried
@@ -84,7 +84,7 @@ def schedule(scheduler: Scheduler, sitting: Sitting, means: Means) -> None:
     threads = DaemonThreads(means.workers)
     with threads, closing(sitting.loop):
         try:
-            scheduler.run(means.executor or threads, means.workers)
+            scheduler.run(means.executor or threads, means.workers, means.executor is None)
         finally:
             sitting.stopped = True
 

@@ -86,7 +86,11 @@ class _Looker(Watcher):
     def opened(self, spread: Spread) -> None:
         self.spreads[spread.name], self.counts[spread.name] = spread, NodeForecast()
 
-    def finished(self, spread: Spread, outcome: Outcome) -> None:
+    def finished(self, spread: Spread, outcomes: list[Outcome]) -> None:
+        for outcome in outcomes:
+            self._count(spread, outcome)
+
+    def _count(self, spread: Spread, outcome: Outcome) -> None:
         entry, (replayed, new, unknown, note) = outcome.entry, self.counts[spread.name]
         replayed += sum(call["cached"] for call in entry.get("calls", ()))
         if outcome.missed:
@@ -169,10 +173,10 @@ def _changes(before: Entry, now: Entry) -> Iterator[str]:
     for then, call in zip(before.get("calls", ()), now.get("calls", ()), strict=False):
         if then["model"] != call["model"] and not call["cached"]:
             yield f"changed: the model, from {then['model']} to {call['model']}"
-        yield from _prompt_changes(then, call)
+        yield from prompt_changes(then, call)
 
 
-def _prompt_changes(then: CallNote, now: CallNote) -> Iterator[str]:
+def prompt_changes(then: CallNote, now: CallNote) -> Iterator[str]:
     earlier = {lineage["spec"]: lineage for lineage in then.get("prompts", ())}
     for new in now.get("prompts", ()):
         old = earlier.get(new["spec"], new)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import inspect
 import os
 import time
 from collections.abc import Mapping
@@ -62,7 +64,11 @@ class Job:
 
     @cached_property
     def params(self) -> dict[str, Any]:
-        return {**self.node.params, **self.sitting.params}
+        return copy.deepcopy({**self.node.params, **self.sitting.params})
+
+    @cached_property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.node.body)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "inputs"}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from trueup.calls.meter import Meter
 from trueup.calls.progress import spend
-from trueup.flow.entries import usage_of
+from trueup.flow.entries import CallNote, usage_of
 from trueup.flow.job import Outcome
 from trueup.flow.scheduler import Watcher
 from trueup.flow.spread import Spread
@@ -23,10 +23,10 @@ class Spending(Watcher):
     def __init__(self, meter: Meter) -> None:
         self.meter = meter
 
-    def finished(self, spread: Spread, outcome: Outcome) -> None:
-        if calls := outcome.entry.get("calls"):
+    def finished(self, spread: Spread, outcomes: list[Outcome]) -> None:
+        if calls := _calls(outcomes):
             self.meter.add(usage := usage_of(calls))
-            if outcome.pid != os.getpid() and spread.job.caller is not None:
+            if outcomes[0].pid != os.getpid() and spread.job.caller is not None:
                 spread.job.caller.meter.add(usage)  # the worker counted on a copy
 
 
@@ -55,14 +55,19 @@ class _Bars(Spending):
             bar = self.bars.add_task(spread.name, total=total, completed=spread.taken, line=line)
             self.lines[spread.name] = bar, line
 
-    def finished(self, spread: Spread, outcome: Outcome) -> None:
-        super().finished(spread, outcome)
-        (bar, line), calls = self.lines[spread.name], outcome.entry.get("calls", [])
+    def finished(self, spread: Spread, outcomes: list[Outcome]) -> None:
+        super().finished(spread, outcomes)
+        (bar, line), calls = self.lines[spread.name], _calls(outcomes)
         line.meter.add(usage_of(calls))
         line.counts["replayed"] += sum(call["cached"] for call in calls)
-        if (status := outcome.entry["status"]) in line.counts:
-            line.counts[status] += 1
+        for outcome in outcomes:
+            if (status := outcome.entry["status"]) in line.counts:
+                line.counts[status] += 1
         self.bars.update(bar, completed=spread.taken)
+
+
+def _calls(outcomes: list[Outcome]) -> list[CallNote]:
+    return [call for outcome in outcomes for call in outcome.entry.get("calls", ())]
 
 
 @contextmanager

@@ -14,7 +14,8 @@ from trueup.flow import work
 from trueup.flow.entries import Entry, Status
 from trueup.flow.graph import Node
 from trueup.flow.job import Job, Outcome, Task
-from trueup.flow.journal import POLL, Journal
+from trueup.flow.journal import Journal
+from trueup.flow.pace import HOLD
 from trueup.flow.spread import SPREADS, Recall, Spread
 from trueup.flow.values import Packed
 
@@ -27,7 +28,7 @@ class Watcher:
 
     def opened(self, spread: Spread) -> None: ...
 
-    def finished(self, spread: Spread, outcome: Outcome) -> None: ...
+    def finished(self, spread: Spread, outcomes: list[Outcome]) -> None: ...
 
 
 class Scheduler:
@@ -56,14 +57,14 @@ class Scheduler:
         self._out: dict[Future[list[Outcome]], tuple[Spread, list[Task]]] = {}
         self._back: SimpleQueue[Future[list[Outcome]]] = SimpleQueue()
         self._unannounced: dict[str, Task] = {}
-        self._urgent = self._broken = False
+        self._urgent = self._broken = self._holding = False
 
-    def run(self, executor: Executor, workers: int) -> None:
+    def run(self, executor: Executor, workers: int, on_threads: bool) -> None:
         try:
             while True:
                 while self._ready and not self._broken:
                     self._open(self.nodes[self._ready.popleft()])
-                batches = self._batches(workers)
+                batches = self._batches(workers, on_threads)
                 self._write()
                 for spread, tasks in batches:
                     future = executor.submit(work.perform, spread.job, tasks)
@@ -98,12 +99,16 @@ class Scheduler:
         else:
             self._close(spread)
 
-    def _batches(self, workers: int) -> list[tuple[Spread, list[Task]]]:
+    def _batches(self, workers: int, on_threads: bool) -> list[tuple[Spread, list[Task]]]:
         """Nodes take turns, so that a long map does not hold up the others."""
         batches: list[tuple[Spread, list[Task]]] = []
+        held = []
         while self._active and len(self._out) + len(batches) < workers and not self._broken:
             spread = self._active.popleft()
             if not spread.queue:
+                continue
+            if on_threads and spread.out and spread.pace.is_better_alone():
+                held.append(spread)
                 continue
             tasks = spread.batch(workers)
             batches.append((spread, tasks))
@@ -112,12 +117,14 @@ class Scheduler:
             spread.out += 1
             if spread.queue:
                 self._active.append(spread)
+        self._active += held
+        self._holding = bool(held)
         return batches
 
     def _collect(self) -> None:
         unwritten = self.journal is not None and (self.journal.unwritten or self._unannounced)
         try:
-            self._take(self._back.get(timeout=POLL if unwritten else None))
+            self._take(self._back.get(timeout=HOLD if unwritten or self._holding else None))
             while True:
                 self._take(self._back.get_nowait())
         except Empty:
@@ -134,12 +141,12 @@ class Scheduler:
             entry = outcome.entry
             self._log(entry)
             spread.take(task, entry)
-            spread.quick = spread.quick + 1 if entry["seconds"] < work.SLICE / 2 else 0
-            self.watcher.finished(spread, outcome)
             if outcome.error is not None:
                 self.errors[task.target] = outcome.error
                 if entry["error"]["kind"] in _ENDS_THE_NODE:
                     spread.abandon()
+        spread.pace.hear([outcome.entry for outcome in outcomes])
+        self.watcher.finished(spread, outcomes)
         if spread.queue and not was_queued:
             self._active.append(spread)
         elif not spread.queue and not spread.out:

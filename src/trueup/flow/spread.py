@@ -14,11 +14,10 @@ from trueup.flow.entries import Entry, Status, overall
 from trueup.flow.errors import GraphError
 from trueup.flow.graph import Node
 from trueup.flow.job import Job, Task
+from trueup.flow.pace import Pace
 from trueup.flow.values import Packed, unpack
 
 MAX_KEY = 500
-MAX_BATCH = 64
-QUICK_PER_STEP = 32  # quick items in a row, for each item more in a batch
 
 # The entry that still stands for a target, or else the task that tries it again.
 Recall: TypeAlias = Callable[[Task], Entry | Task]
@@ -31,7 +30,8 @@ class Spread:
         self.job, self.name, self.recall = job, job.node.name, recall
         self.queue: deque[Task] = deque()
         self.out = 0  # batches with the executor
-        self.quick = self.taken = 0
+        self.pace = Pace()
+        self.taken = 0
         self.size = 1
         self.is_abandoned = False
         self.statuses: set[Status] = set()
@@ -55,9 +55,7 @@ class Spread:
         self.value = entry.get("value")
 
     def batch(self, workers: int) -> list[Task]:
-        """One task, unless items have proved so quick that a hand-over would cost more."""
-        size = min(self.quick // QUICK_PER_STEP, len(self.queue) // workers, MAX_BATCH)
-        return [self.queue.popleft() for _ in range(max(size, 1))]
+        return [self.queue.popleft() for _ in range(self.pace.send(len(self.queue) // workers))]
 
     def abandon(self) -> None:
         """Start nothing more. A resume takes up what is left."""

@@ -70,8 +70,9 @@ def unpack(packed: Packed) -> Any:
         return {name: unpack(item) for name, item in packed.get(ESCAPED, packed).items()}
     if tag.instance is not None:
         return copy.deepcopy(tag.instance)
-    value = tag.model.model_validate_json(packed["json"])
-    value.model_fields_set.difference_update(packed.get("unset", ()))
+    value = tag.model.__pydantic_validator__.validate_json(packed["json"])
+    if "unset" in packed:
+        value.model_fields_set.difference_update(packed["unset"])
     return value
 
 
@@ -158,7 +159,7 @@ def _pack_model(value: BaseModel) -> Packed:
     model = type(value)
     text = _serialised(value.model_dump_json, by_alias=True, round_trip=True, warnings=False)
     packed = {MODEL: tag_of(model), "json": text}
-    if unset := model.model_fields.keys() - value.model_fields_set:
+    if unset := value.__dict__.keys() - value.__pydantic_fields_set__:
         packed["unset"] = sorted(unset)
     try:
         exact = unpack(packed) == value

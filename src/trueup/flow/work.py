@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Sequence
 from functools import partial
+from types import CoroutineType
 from typing import Any
 
 from trueup import credentials
@@ -17,12 +18,12 @@ from trueup.flow.context import AsyncContext, Context
 from trueup.flow.entries import Entry
 from trueup.flow.errors import GraphError, Halt, RunChanged, UnstorableValue
 from trueup.flow.job import Job, Outcome, Task, Trace
+from trueup.flow.pace import SLICE
 from trueup.flow.reuse import Reuse
 from trueup.prompts.material import clip
 from trueup.prompts.spec import CarryRef, FileRef, InputRef, ItemRef, Source
 from trueup.prompts.template import PromptError
 
-SLICE = 0.1  # seconds after which the rest of a batch is handed back
 MAX_MESSAGE = 4000
 
 
@@ -61,7 +62,7 @@ def _attempt(trace: Trace) -> Outcome:
     entry, node = trace.entry, trace.job.node
     try:
         leading = [values.unpack(packed) for packed in trace.task.leading]
-        ctx = (AsyncContext if inspect.iscoroutinefunction(node.body) else Context)(trace)
+        ctx = (AsyncContext if trace.job.is_async else Context)(trace)
         for spec in node.prompt_specs:
             trace.prompts[spec.name] = trace.job.prompts.resolve(
                 spec, partial(_look_up, trace.job, leading, ctx)
@@ -87,7 +88,7 @@ def _body(trace: Trace, ctx: Context | AsyncContext, leading: list[Any]) -> valu
     supplied = {"ctx": ctx, "inputs": inputs}
     named = {name: supplied[name] if name in supplied else inputs[name] for name in node.named}
     value = node.body(*leading, **named)
-    if inspect.iscoroutine(value):
+    if type(value) is CoroutineType:
         value = trace.sitting.loop.run(value)
     for name, effect in ctx.begun_effects if isinstance(ctx, AsyncContext) else ():
         if (stage := inspect.getcoroutinestate(effect)) != inspect.CORO_CLOSED:
