@@ -18,6 +18,7 @@ from trueup.calls.io import BLOCKING, IO
 from trueup.calls.loop import EMPTY, Contract, Correction, TypedContract, repair
 from trueup.calls.options import settle
 from trueup.calls.prompt import Prompt, to_messages, with_instructions
+from trueup.calls.scope import current_scope
 from trueup.calls.sending import send
 from trueup.calls.step import RECORDED_FAILURES, Live, Step
 from trueup.errors import ConfigError, InvalidReply, ProviderError, StoreError, TrueupError
@@ -64,6 +65,8 @@ class Plan(Generic[T]):
             raise ConfigError(f"The first argument must be an LLMCaller, not {caller!r:.60}.")
         if not isinstance(model, str):
             raise ConfigError(f"model must be an alias or provider/name, not {model!r:.60}.")
+        if (scope := current_scope.get()) is not None:
+            caller = scope.adopt(caller)
         self.caller = caller
         self.contract = contract
         self.options = options = settle(given)
@@ -79,6 +82,8 @@ class Plan(Generic[T]):
         self.heads: list[bytes] = []
         if caller.store is not None:
             seed = caller.seed if options.seed is None else options.seed
+            if scope is not None:
+                seed = scope.salt(seed, options.max_repairs)
             for _, route in self.chain:
                 self.heads.append(
                     _head(route, self.target, options.params_json, options.lessons, seed)
@@ -115,6 +120,7 @@ class Call(Step[T]):
         self.max_repairs = plan.options.max_repairs
         self.keys = [Key(head, messages) for head in plan.heads]
         self.id = next(_call_ids)
+        self.scope = current_scope.get()
         self.link = 0  # the place in the chain of the model that is being asked
         self.spent: list[Line] = []
         self.hooks = hooks_for(caller.on_event, plan.contract.name)
@@ -150,6 +156,8 @@ class Call(Step[T]):
         result.model = str(self.plan.chain[self.link][1])
         if result.cached:
             self.caller.meter.add(result.usage)
+        if self.scope is not None:
+            self.scope.note(self, result, self.caller.budget)
         if self.hooks:
             self.emit("done", usage=result.usage, cached=result.cached, error=result.error)
         return result

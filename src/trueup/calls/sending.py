@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import time
 from typing import TYPE_CHECKING, Any
 
 from trueup import credentials
@@ -89,6 +90,7 @@ async def _try(
         if limit is not None:
             slot = await limit.acquire(io, request)
         call.emit("request", request=request)
+        sent = time.monotonic()
         try:
             if call.listener is None:
                 reply = await io.send(transport, request)
@@ -110,6 +112,7 @@ async def _try(
             if error is raised:
                 raise
             raise error from raised.__cause__ or raised
+        call.seconds = (call.seconds or 0.0) + time.monotonic() - sent
         lines = (UNREPORTED,) if reply.usage is None else reply.usage.lines
         usage, maybe_billed = _labelled(lines, call, request, io), True
     finally:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,6 +16,7 @@ from trueup.calls.flights import FLIGHTS
 from trueup.calls.io import IO, place_of
 from trueup.calls.loop import Contract
 from trueup.calls.modes import NO_LIVE_VARIABLE, Mode, live_is_forbidden
+from trueup.calls.scope import Scope
 from trueup.errors import (
     CacheMiss,
     CorruptRecord,
@@ -65,6 +67,9 @@ class Step(Generic[T]):
     max_repairs: int
     evidence: EvidencePolicy = FULL
 
+    scope: Scope | None = None
+    recorded: Exchange | None = None  # what its recording holds, or would hold
+    seconds: float | None = None  # that its requests took, if it times them itself
     accepted: str | None = None  # the text behind the value that was returned
     _rejected: dict[str, InvalidReply] | None = None  # recorded answers that fail today's checks
     _obsolete = False  # a recorded failure that today's checks would not have had
@@ -89,7 +94,7 @@ class Step(Generic[T]):
     async def run(self, io: IO) -> Result[T]:
         store = self.store
         if store is None or self.mode == "off":
-            return self._miss() if self.mode == "replay" else (await self.live(io)).result
+            return self._miss() if self.mode == "replay" else (await self._timed(io)).result
         if (found := await self.replay(io)) is not None:
             return found
         if self.mode == "replay":
@@ -104,14 +109,28 @@ class Step(Generic[T]):
             # An equal call may have landed between the first look and now.
             if (found := await self.replay(io)) is not None:
                 return found
-            live = await self.live(io)
+            live = await self._timed(io)
             if live.key is not None and live.exchange is not None:
                 live = await self._record(io, store, live.result, live.key, live.exchange)
-            outcome = self, live
+            outcome, self.recorded = (self, live), live.exchange
             return live.result
         finally:
             if joined:
                 FLIGHTS.land(name, outcome)
+
+    async def _timed(self, io: IO) -> Live[T]:
+        start = time.monotonic()
+        live = await self.live(io)
+        if self.scope is None or live.exchange is None:
+            return live
+        seconds = time.monotonic() - start if self.seconds is None else self.seconds
+        details = {**(live.exchange.details or {}), "seconds": round(seconds, 3)}
+        self.recorded = live.exchange._replace(details=details)
+        return live._replace(exchange=self.recorded)
+
+    def _stands(self, kind: str) -> bool:
+        """Trying an experiment's failures again would raise its scores with each rerun."""
+        return self.mode == "replay" or (self.scope is not None and kind != "budget")
 
     async def replay(self, io: IO) -> Result[T] | None:
         """What the store has for this step, as far as the mode allows."""
@@ -139,7 +158,7 @@ class Step(Generic[T]):
             for exchange in recording.exchanges:
                 if found := await self._answer(key, exchange):
                     return found
-                if exchange.failure and self.mode == "replay" and failure is None:
+                if exchange.failure and self._stands(exchange.failure[0]) and failure is None:
                     self._obsolete = not await self.still_fails(exchange)
                     if not self._obsolete:
                         failure = self._failure(key, exchange, *exchange.failure)
@@ -174,6 +193,7 @@ class Step(Generic[T]):
     def _mark(self, result: Result[T], key: Key, exchange: Exchange) -> None:
         result.cached = True
         result.key = key.digest
+        self.recorded = exchange
         self.restore(result, key, exchange)
 
     async def _share(self, outcome: tuple[Step[Any], Live[Any]] | None) -> Result[T] | None:

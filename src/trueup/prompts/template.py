@@ -28,8 +28,12 @@ def render_template(text: str, slots: Mapping[str, str | int | float]) -> str:
     return _SLOT.sub(lambda slot: str(slots[slot[1]]), text)
 
 
+def slots_of(text: str) -> set[str]:
+    return set(_SLOT.findall(text))
+
+
 def check_slots(text: str, given: Collection[str], where: str) -> None:
-    wanted = set(_SLOT.findall(text))
+    wanted = slots_of(text)
     faults = []
     if missing := wanted.difference(given):
         faults.append(f"missing a value for {_listed(missing)}")
