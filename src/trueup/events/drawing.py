@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from trueup.diagrams import LANGUAGES, Arrow, Box
 from trueup.events.consumer_file import ConsumerFile
 from trueup.events.workflow import Workflow, emitted_by
-
-FORMATS = ("text", "mermaid", "dot")
 
 
 class _Edge(NamedTuple):
@@ -30,7 +28,9 @@ def draw(workflow: Workflow, format: str) -> str:
     if format == "text":
         entries = [link.type for link in workflow.links if link.source is None]
         return "\n".join(_trees(edges, entries))
-    return "\n".join((_mermaid if format == "mermaid" else _dot)(edges))
+    nodes = (node for edge in edges for node in edge[:2])
+    boxes = {node: Box([_label(node)], is_round=isinstance(node, str)) for node in nodes}
+    return LANGUAGES[format](boxes, [Arrow(*edge) for edge in edges])
 
 
 def _label(node: str | ConsumerFile) -> str:
@@ -64,32 +64,3 @@ def _trees(edges: list[_Edge], entries: list[str]) -> Iterator[str]:
     for node in [*entries, *(edge.start for edge in edges)]:  # a closed loop has no entry
         if node not in seen:
             yield from branch(node, "", "", "")
-
-
-def _numbers(edges: list[_Edge]) -> dict[str | ConsumerFile, str]:
-    nodes = dict.fromkeys(node for edge in edges for node in edge[:2])
-    return {node: f"n{number}" for number, node in enumerate(nodes)}
-
-
-def _mermaid(edges: list[_Edge]) -> Iterator[str]:
-    def quoted(text: str) -> str:
-        return '"{}"'.format("".join(f"#{ord(c)};" if c in '"#<>&|`\\' else c for c in text))
-
-    yield "flowchart LR"
-    for node, name in (names := _numbers(edges)).items():
-        shape = "([{}])" if isinstance(node, str) else "[{}]"
-        yield f"  {name}{shape.format(quoted(_label(node)))}"
-    for start, end, label, is_failure in edges:
-        arrow = ("-.->" if is_failure else "-->") + (f"|{quoted(label)}|" if label else "")
-        yield f"  {names[start]} {arrow} {names[end]}"
-
-
-def _dot(edges: list[_Edge]) -> Iterator[str]:
-    yield "digraph workflow {\n  rankdir=LR;"
-    for node, name in (names := _numbers(edges)).items():
-        shape = "ellipse" if isinstance(node, str) else "box"
-        yield f"  {name} [label={json.dumps(_label(node), ensure_ascii=False)}, shape={shape}];"
-    for start, end, label, is_failure in edges:
-        style, text = "dashed" if is_failure else "solid", json.dumps(label, ensure_ascii=False)
-        yield f"  {names[start]} -> {names[end]} [label={text}, style={style}];"
-    yield "}"
