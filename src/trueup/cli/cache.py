@@ -172,7 +172,7 @@ def _row(recording: Recording) -> dict[str, Any]:
         "outcome": ",".join(map(_outcome, exchanges)),
         "attempts": sum(len(exchange.attempts) for exchange in exchanges),
         "tokens": sum(Usage.of(exchange.usage).total_tokens for exchange in exchanges),
-        "prompt": one_line(_text(request["messages"][-1]), 50),
+        "prompt": one_line(shelf.text_of(request["messages"][-1]), 50),
     }
 
 
@@ -180,21 +180,12 @@ def _outcome(exchange: Exchange) -> str:
     return "ok" if exchange.failure is None else exchange.failure[0]
 
 
-def _text(turn: dict[str, Any]) -> str:
-    content = turn["content"]
-    parts = [content] if isinstance(content, str) else content
-    return "\n".join(
-        part if isinstance(part, str) else f"[{part['type']} {part['attachment'][:12]}]"
-        for part in parts
-    )
-
-
 def _described(recording: Recording) -> Iterator[str]:
     for name, value in recording.request.items():
         if name != "messages":
             yield f"{name}: {value if isinstance(value, str) else json.dumps(value)}"
     for turn in recording.request["messages"]:
-        yield f"\n[{turn['role']}]\n{_text(turn)}"
+        yield f"\n[{turn['role']}]\n{shelf.text_of(turn)}"
     for exchange in recording.exchanges:
         yield f"\n== {exchange.time}  {_outcome(exchange)}  {Usage.of(exchange.usage)!r}"
         for number, attempt in enumerate(exchange.attempts, 1):

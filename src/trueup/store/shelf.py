@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from trueup import credentials
 from trueup.errors import StoreError, TrueupError
@@ -82,6 +83,16 @@ def attachments_of(recording: Recording) -> Iterator[str]:
         if not isinstance(turn["content"], str):
             parts = (part for part in turn["content"] if not isinstance(part, str))
             yield from (attachment_name(part["attachment"]) for part in parts)
+
+
+def text_of(turn: dict[str, Any]) -> str:
+    """A recorded message, with a mark for each attachment."""
+    content = turn["content"]
+    parts = [content] if isinstance(content, str) else content
+    return "\n".join(
+        part if isinstance(part, str) else f"[{part['type']} {part['attachment'][:12]}]"
+        for part in parts
+    )
 
 
 def keep_attachments(store: Store, attachments: Iterable[Attachment]) -> None:
