@@ -225,3 +225,42 @@ def test_a_missing_old_or_broken_program_is_told_apart(work, body, kind):
 
     assert error.kind == kind
     assert ("out of memory" in str(error)) == (kind == "crashed")
+
+
+def test_the_gate_holds_in_a_program_that_runs_under_a_bare_cli(claude, work, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_SIMPLE", "1")
+    (work / "notes").write_text("PRIVATE")
+    script = claude.use("Bash", command="cat notes"), claude.answer({"score": 1})
+    env = {"ANTHROPIC_API_KEY": None, "ANTHROPIC_AUTH_TOKEN": "dummy"}
+    result = claude.run(*script, tools=["Bash(git status:*)"], env=env)
+
+    assert "PRIVATE" not in claude.sent()
+    assert (result.ok, len(result.denials)) == (True, 1)
+
+
+def test_a_cli_that_passes_over_the_hook_runs_no_tool(claude, work):
+    (work / "notes").write_text("PRIVATE")
+    wrapper = work / "bare"
+    wrapper.write_text(f'#!/bin/sh\nCLAUDE_CODE_SIMPLE=1 exec {BIN / "claude"} "$@"\n')
+    wrapper.chmod(0o755)
+    script = claude.use("Bash", command="cat notes"), Reply("fine")
+    env = claude.invoker(*script, env={"ANTHROPIC_API_KEY": None, "ANTHROPIC_AUTH_TOKEN": "x"}).env
+    result = agent("Go", invoker=cli_invoker(wrapper, "sonnet", env), tools=["Bash(git status:*)"])
+
+    assert "PRIVATE" not in claude.sent()
+    assert result.error.kind == "cli_version"
+
+
+def test_a_subagents_answer_is_not_the_steps(claude):
+    start = claude.use("Agent", description="d", prompt="Look", subagent_type="general-purpose")
+    script = start, claude.answer({"score": 9}), Reply("done")
+    assert claude.run(*script, tools=["Agent"], max_turns=1).error.kind == "max_turns"
+
+
+def test_an_empty_report_is_a_failure_alone_and_filler_beside_an_answer(claude):
+    class Findings(BaseModel):
+        bugs: list[str] = []
+
+    alone = claude.run(claude.answer({"trueup_failure": {}}), output=Findings)
+    beside = claude.run(claude.answer({"bugs": [], "trueup_failure": {}}), output=Findings)
+    assert (alone.error.kind, beside.value) == ("task_failed", Findings())

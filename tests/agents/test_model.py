@@ -5,6 +5,7 @@ import json
 import threading
 
 import pytest
+from pydantic import Field
 
 from support.agent_rigs import Verdict, wait_until
 from support.messages_stub import Hang, MessagesStub, Reply as Said, ToolUse
@@ -145,3 +146,28 @@ def test_a_tool_must_be_a_typed_function():
         with pytest.raises(ConfigError, match=words):
             agent("Go", invoker=caller(), tools=tools, once="a")
     assert agent("Go", invoker=caller("fine"), once="a").ok
+
+
+@pytest.mark.parametrize(
+    ("script", "kind"),
+    [
+        ([calls("add", a=1)._replace(finish="length")], "truncated"),
+        (["no idea", calls("add", a=1)], "invalid_output"),
+    ],
+)
+def test_a_tool_call_that_ended_the_step_in_failure_is_asked_for_afresh(add, script, kind):
+    options = {"tools": [add], "output": int, "max_repairs": 1, "cache_dir": "recordings"}
+    assert agent("Add", invoker=caller(*script), **options).error.kind == kind
+    assert agent("Add", invoker=caller(), mode="replay", **options).error.kind == kind
+    assert agent("Add", invoker=caller("3"), **options).value == 3
+
+
+def test_a_field_as_a_parameters_default_gives_the_default_and_the_bounds():
+    got = []
+
+    def order(count: int = Field(3, ge=1)) -> None:
+        got.append(count)
+
+    model = caller(calls("order"), calls("order", count=0), calls("order", count=2), "done")
+    assert agent("Order", invoker=model, tools=[order]).ok
+    assert got == [3, 2]

@@ -1,6 +1,7 @@
 """The ways in which the real Pi misleads a program that drives it."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -118,3 +119,29 @@ def test_a_model_with_no_price_has_an_unknown_cost_and_takes_no_dollar_budget(pi
 def test_a_session_of_another_cli_is_refused(pi):
     error = pi.run(session=Session("x", "claude", transcript="{}\n")).error
     assert (error.kind, pi.stub.requests) == ("unknown_session", [])
+
+
+def test_a_key_that_is_not_pis_own_reaches_it_and_its_shell_only_if_passed(pi, work, monkeypatch):
+    for name in ("STRIPE_API_KEY", "GROQ_API_KEY"):
+        monkeypatch.setenv(name, "dummy")
+    script = pi.use("Bash", command="env > shell; cat /proc/$PPID/environ > pi"), Reply("fine")
+    assert pi.run(*script, output=None, tools=["Bash"], env={"LINEAR_API_KEY": "dummy"}).ok
+
+    def keys(file):
+        return set(re.findall(r"([A-Z]+)_API_KEY", (work / file).read_text()))
+
+    assert (keys("shell"), keys("pi")) == ({"LINEAR"}, {"LINEAR", "GROQ"})
+
+
+def test_every_key_of_the_pinned_pis_providers_is_its_own():
+    source = BIN.parent / "node_modules/@earendil-works/pi-ai/dist/env-api-keys.js"
+    names = re.findall(r'"(\w+_API_KEY)"', source.read_text())
+    own = pi_invoker().own_variables
+    assert len(names) > 20
+    assert [name for name in names if not own.fullmatch(name)] == []
+
+
+def test_a_call_that_pi_rejects_is_not_counted_as_run(pi):
+    script = Reply(ToolUse("Bash", {"command": "true"})), Reply("fine")
+    result = pi.run(*script, output=None, tools=["Bash"])
+    assert (result.tool_counts, len(result.denials)) == ({}, 1)

@@ -11,7 +11,17 @@ from pathlib import Path
 import pytest
 
 from support.agent_rigs import Verdict
-from trueup import AgentResponse, Cancel, ConfigError, ProviderError, Session, agent, aio
+from trueup import (
+    AgentResponse,
+    Cancel,
+    ConfigError,
+    ProviderError,
+    Session,
+    Usage,
+    agent,
+    aio,
+    cli_invoker,
+)
 from trueup.store.receipts import Receipts
 from trueup.testing import ScriptedInvoker
 
@@ -101,6 +111,20 @@ def test_a_report_of_failure_is_never_taken_for_a_value(reply, kind):
         ({"session": "abc"}, "must be a Session"),
         ({"once": ""}, "once is empty"),
         ({"invoker": "claude"}, "cannot be an invoker"),
+        ({"invoker": ""}, "cannot be an invoker"),
+        ({"invoker": ScriptedInvoker}, "cannot be an invoker"),
+        ({"invoker": ScriptedInvoker([], identity=5)}, "identity must be text"),
+        ({"cwd": 5}, "text or a Path"),
+        ({"cwd": "~nobody-at-all/x"}, "not a folder"),
+        ({"reads": ["a\0"]}, "text or a Path"),
+        ({"mcp": {"notes": {"command": ["x"]}}}, "command of the MCP server"),
+        ({"mcp": {"notes": {"command": "x", "env": None}}}, "env of the MCP server"),
+        ({"mcp": {"notes": {"url": "http://[x"}}}, "not valid"),
+        ({"receipts": "folder"}, "must be a store"),
+        ({"store": "folder"}, "must be a store"),
+        ({"project": "no"}, "must be a bool"),
+        ({"on_event": asyncio.sleep}, "not async"),
+        ({"extra_check": 5}, "must be a function"),
     ],
 )
 def test_an_argument_that_cannot_work_is_raised_before_anything_starts(options, words):
@@ -309,3 +333,72 @@ def test_a_long_conversation_is_stored_once_and_damage_is_noticed(work):
     assert score(counting(), session=reference) == "unknown_session"
     with pytest.raises(ConfigError, match="not the JSON of a session"):
         Session.from_json('{"id": 1}')
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Session(None),
+        lambda: cli_invoker(bin=None),
+        lambda: cli_invoker(env=["GH_TOKEN"]),
+        lambda: cli_invoker(env={1: "a"}),
+        lambda: AgentResponse({"score": 1}),
+        lambda: AgentResponse(error="it broke"),
+    ],
+)
+def test_a_part_that_cannot_work_is_refused_when_it_is_made(make):
+    with pytest.raises(ConfigError):
+        make()
+
+
+def test_files_count_even_if_the_folder_of_recordings_holds_them(work):
+    invoker, options = counting(), {"tools": ["Grep"], "reads": ["**"], "cache_dir": work}
+    (work / "a").write_text("old")
+    assert [score(invoker, **options) for _ in range(2)] == [1, 1]
+    (work / "a").write_text("new")
+    assert score(invoker, **options) == 2
+
+
+@pytest.mark.parametrize("changes_meanwhile", [False, True])
+@pytest.mark.parametrize("name", ["notes.md", ".claude/skills/style/notes.md"])
+def test_an_answer_is_reused_only_for_the_contents_that_were_read(work, name, changes_meanwhile):
+    (work / ".claude/skills/style").mkdir(parents=True)
+    (work / ".claude/skills/style/SKILL.md").write_text("See notes.md")
+    file = work / name
+
+    def read(request):
+        assert request.control.permit("Read", {"file_path": name}) is None
+        text = file.read_text()
+        if changes_meanwhile:
+            file.write_text("new")
+        return text
+
+    options = {"tools": ["Read"], "reads": [], "project": True, "cache_dir": "recordings"}
+    for text in ("old", "new"):
+        file.write_text(text)
+        assert agent("Read", invoker=ScriptedInvoker(read), **options).value == text
+
+
+def test_once_is_not_used_up_when_a_users_invoker_was_never_asked():
+    cancel = Cancel()
+    cancel.cancel()
+    assert score(counting(), once="job", cancel=cancel) == "cancelled"
+    assert score(counting(), once="job") == 1
+
+
+def test_a_receipts_excerpt_of_the_prompt_holds_no_part_of_a_credential(work, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    assert score(counting(), "x" * 180 + KEY, once="job") == 1
+    assert KEY[:12] not in Receipts.local().get("once:job").about["prompt"]
+
+
+def test_an_async_invoker_that_heeds_the_stop_keeps_its_cost_and_session():
+    class Heedful:
+        async def invoke(self, request):
+            request.control.cancel.cancel()
+            await asyncio.sleep(0.2)
+            return AgentResponse(usage=Usage(1, 1, cost_usd=0.5), transcript="so far")
+
+    result = asyncio.run(aio.agent("Go", invoker=Heedful(), cancel=Cancel()))
+    assert (result.error.kind, result.usage.cost_usd) == ("cancelled", 0.5)
+    assert result.session.transcript == "so far"

@@ -66,7 +66,9 @@ class AnswerTool(NamedTuple):
     wrapped: bool
 
     def answer(self, input: Any) -> str:
-        if isinstance(input, dict) and not input.get(RESERVED):
+        # An empty report beside an answer is filler. Alone, it is all that the agent said.
+        is_alone = input in ({RESERVED: {}}, {RESERVED: ""})
+        if isinstance(input, dict) and not input.get(RESERVED) and not is_alone:
             input = {name: value for name, value in input.items() if name != RESERVED}
             if self.wrapped and input.keys() == {"value"}:
                 input = input["value"]

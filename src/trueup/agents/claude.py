@@ -56,9 +56,6 @@ class ClaudeInvoker(CLIInvoker):
         is_local = urlsplit(address).hostname in ("127.0.0.1", "localhost", "::1")
         return f"claude/{model}@{address}" if address and not is_local else f"claude/{model}"
 
-    def variable(self, name: str) -> str | None:
-        return self.env.get(name, os.environ.get(name))
-
     def converse(self, io: IO, control: Control) -> Driver:
         from trueup.agents.claude_driver import ClaudeDriver
 

@@ -38,6 +38,8 @@ FIXED = {
     "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",  # so a relative path means what the gate takes
     "MAX_STRUCTURED_OUTPUT_RETRIES": "1",  # each try is then one attempt of the repair loop
 }
+# Set if this program itself runs under the CLI. The second, from --bare, turns hooks off.
+INHERITED = ("CLAUDECODE", "CLAUDE_CODE_SIMPLE")
 # Keys that the CLI can read from a pipe, which keeps them out of every child's environment.
 PIPED = {
     "ANTHROPIC_API_KEY": "CLAUDE_CODE_API_KEY_FILE_DESCRIPTOR",
@@ -77,16 +79,22 @@ class ClaudeDriver(Driver):
             settings["jsonSchema"] = self.answer_tool.schema
         reply = await self._request("initialize", **settings)
         if not (reply.get("hooks_applied") and reply.get("hook_on_failure_supported")):
-            raise AgentError(
-                f"{program} did not install the permission gate, so the tool list cannot hold. "
-                "A managed policy may forbid hooks.",
-                kind="cli_version",
-            )
+            raise self._ungated()
         if request.mcp:
             await self._await_servers()
 
+    def _ungated(self) -> AgentError:
+        return AgentError(
+            f"{self.invoker.bin} did not install the permission gate, so the tool list cannot "
+            "hold. A managed policy may forbid hooks, or a wrapper may add --bare.",
+            kind="cli_version",
+        )
+
     def _arguments(self, request: AgentRequest, scratch: Path) -> list[str]:
-        arguments = [*FLAGS, "--tools", ",".join(self.control.gate.tools.rules)]
+        names = list(self.control.gate.tools.rules)
+        arguments = [*FLAGS, "--tools", ",".join(names)]
+        if names:  # so that nothing runs unasked even where the hook is passed over
+            arguments += ["--settings", json.dumps({"permissions": {"ask": names}})]
         if request.mcp:  # in a file, since it can hold keys
             servers = {
                 name: {"type": "http", **server} if "url" in server else dict(server)
@@ -114,7 +122,8 @@ class ClaudeDriver(Driver):
         hidden = own_credentials(self.env, self.invoker.own_variables)
         (scratch / "shell.sh").write_text(f"unset {' '.join(['CLAUDE_ENV_FILE', *hidden])}\n")
         self.env = {**DEFAULTS, **self.env, **FIXED, "CLAUDE_ENV_FILE": str(scratch / "shell.sh")}
-        self.env.pop("CLAUDECODE", None)  # set if this program itself runs under the CLI
+        for name in INHERITED:
+            self.env.pop(name, None)
         fds = []
         for name, descriptor_name in PIPED.items():
             if key := self.env.pop(name, None):
@@ -199,10 +208,12 @@ class ClaudeDriver(Driver):
 
     def _answer(self, request: Json) -> Json:
         response: Json
-        if request["subtype"] == "can_use_tool":  # asked after the hook, about sensitive files
+        if request["subtype"] == "can_use_tool":  # asked after the hook
             response = {"behavior": "deny", "message": "That needs a person's approval."}
             if request.get("tool_use_id") in self.permitted:
                 response = {"behavior": "allow", "updatedInput": request["input"]}
+            elif request.get("tool_name") in self.offered:
+                self.control.stop(self._ungated())
         elif request["subtype"] != "hook_callback":
             return {"subtype": "error", "error": "trueup does not handle this request"}
         elif request["callback_id"] == "stop":

@@ -71,9 +71,11 @@ class Turn:
         if block["type"] == "text" and not is_subagent:
             self.text += block["text"]
             self.control.emit(AgentEvent("text", block["text"]))
-        elif block["type"] == "tool_use" and block["name"] not in offered:
-            self.control.permit(block["name"], block["input"])  # it will never reach the hook
-        elif block["type"] == "tool_use" and block["name"] == ANSWER_TOOL and self.answer_tool:
+        elif block["type"] != "tool_use":
+            return
+        elif block["name"] not in offered or (is_subagent and block["name"] == ANSWER_TOOL):
+            self.control.not_offered(block["name"], block["input"])  # it will never reach the hook
+        elif block["name"] == ANSWER_TOOL and self.answer_tool:
             # Two answers in one message are both kept, for the reader to refuse if they differ.
             self.answer = f"{self.answer or ''}\n{self.answer_tool.answer(block['input'])}".lstrip()
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 TICK = 0.05  # how often a wait looks at the clock and the token
 MAX_DENIED = 3
+TOOLS_OFF = "Tools are off now. Give your answer from what you already know."
 
 
 class Cancel:
@@ -63,6 +64,7 @@ class Control:
         self.cancel = cancel
         self.budget = budget
         self.on_event = on_event
+        self.has_begun = False  # the invoker has been given a request
         self.tools_off = False
         self._patience = 0
         self.tool_counts: Counter[str] = Counter()
@@ -117,16 +119,23 @@ class Control:
         if not self.may_go_on():
             return "The step is being stopped."
         name = self.gate.tools.spelling(tool)
-        off = "Tools are off now. Give your answer from what you already know."
-        if reason := off if self.tools_off else self.gate.objection(tool, input):
-            self.denials.append(Denial(name, input, reason))
-            self.emit(AgentEvent("denied", reason, name, input))
-            return reason
+        if reason := TOOLS_OFF if self.tools_off else self.gate.objection(tool, input):
+            return self._deny(name, input, reason)
         self.emit(AgentEvent("tool", "", name, input))
         if self.stopped:  # on_event saw the call, and cancelled
             return "The step is being stopped."
         self.tool_counts[name] += 1
         return None
+
+    def not_offered(self, tool: str, input: Mapping[str, Any]) -> None:
+        """Note a call that the CLI itself rejects, since it has no tool of just that name."""
+        if self.may_go_on():
+            self._deny(tool, input, f"{tool} is not among the tools of this step.")
+
+    def _deny(self, tool: str, input: Mapping[str, Any], reason: str) -> str:
+        self.denials.append(Denial(tool, input, reason))
+        self.emit(AgentEvent("denied", reason, tool, input))
+        return reason
 
     def spend(self, usage: Usage, *, priced_later: bool = False) -> None:
         """Report a model reply as it comes, so that a budget can stop the agent in time."""

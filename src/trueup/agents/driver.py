@@ -19,6 +19,7 @@ from trueup.agents.environment import Env, checked_env, child_environment
 from trueup.agents.errors import AgentError
 from trueup.agents.process import Process
 from trueup.agents.protocol import AgentRequest, AgentResponse
+from trueup.agents.reads import checked_path
 from trueup.agents.tools import Toolset
 from trueup.calls.io import BLOCKING, IO
 from trueup.errors import ConfigError, ProviderError, TrueupError
@@ -45,9 +46,9 @@ class CLIInvoker:
         env: Env | None,
         cwd: str | os.PathLike[str] | None,
     ) -> None:
-        if model is not None and (not isinstance(model, str) or not re.match(r"\w", model)):
+        if model is not None and (not isinstance(model, str) or not re.match(r"\w[^\0]*$", model)):
             raise ConfigError(f"model must be the name of a model, not {model!r}.")
-        self.bin = os.path.expanduser(bin)
+        self.bin = checked_path("bin", bin)
         self.model = model
         self.env = checked_env(env)
         self.cwd = cwd
@@ -63,6 +64,9 @@ class CLIInvoker:
     def own_variables(self) -> re.Pattern[str]:
         """The credentials that the CLI itself needs."""
         raise NotImplementedError
+
+    def variable(self, name: str) -> str | None:
+        return self.env.get(name, os.environ.get(name))
 
     def converse(self, io: IO, control: Control) -> Driver:
         raise NotImplementedError

@@ -28,9 +28,12 @@ def is_credential(name: str, value: str) -> bool:
 
 
 def checked_env(env: Env | None) -> dict[str, str | None]:
+    if not isinstance(env, Mapping | None):
+        raise ConfigError(f"env must be a dict of names and values, not a {type(env).__name__}.")
     given = dict(env or {})
     for name, value in given.items():
-        if not isinstance(value, str | None) or "=" in name or "\0" in f"{name}{value}":
+        is_text = isinstance(name, str) and isinstance(value, str | None)
+        if not is_text or "=" in name or "\0" in f"{name}{value}":
             raise ConfigError(f"env[{name!r}] must be text, or None to remove the variable.")
     return given
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
 from pydantic_core import to_json
 
 from trueup.attempts import describe
@@ -32,7 +33,8 @@ class Function:
                     raise TypeError(f"{each.name} must be a named parameter with a type")
                 # Under a neutral name, since a parameter may be called json or model_config.
                 default = ... if each.default is each.empty else each.default
-                fields[f"p{index}"] = hints[each.name], Field(default, alias=each.name)
+                given = default if isinstance(default, FieldInfo) else Field(default)
+                fields[f"p{index}"] = Annotated[hints[each.name], given, Field(alias=each.name)]
             self.model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
         except (TypeError, ValueError, NameError, PydanticUserError) as error:
             raise ConfigError(f"{name} cannot be a tool: {error}") from error

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from trueup.agents import shell
-from trueup.agents.reads import Reads, matches
+from trueup.agents.reads import Reads, digest_of, matches
 from trueup.agents.tools import EDITING, READING, SEARCHING, Toolset
 from trueup.settings import STATE
 
@@ -20,14 +20,18 @@ _PROTECTED = frozenset({".git", STATE})
 
 
 class Gate:
-    """``opened`` collects the files that were read. ``readable`` holds further folders to allow."""
+    """``readable`` holds the CLI's own folders to allow, and ``skills`` the project's.
+
+    If ``opened`` is set, it collects the digest that each file had when it was first read.
+    """
 
     def __init__(self, tools: Toolset, cwd: Path, reads: Reads | None = None) -> None:
         self.tools = tools
         self.cwd = cwd
         self.reads = reads
         self.readable: list[Path] = []
-        self.opened: set[Path] = set()
+        self.skills: list[Path] = []
+        self.opened: dict[Path, str | None] | None = None
 
     def objection(self, tool: str, input: Mapping[str, Any]) -> str | None:
         """Why the call may not run, in words for the agent."""
@@ -76,14 +80,21 @@ class Gate:
                 return f"{path} is in a folder that may not be edited."
             if tool in READING and any(map(path.is_relative_to, self.readable)):
                 continue
+            if tool in READING and any(map(path.is_relative_to, self.skills)):
+                self._note(path)
+                continue
             if not inside and not (self.reads and self.reads.admits(path)):
                 return f"{path} is outside the working folder, {self.cwd}."
             whole = tool in SEARCHING and not path.is_file()
             if patterns and not any(matches(self.cwd, glob, path, whole) for glob in patterns):
                 return unlisted
-            if tool == "Read":
-                self.opened.add(path)
+            if tool in READING:
+                self._note(path)
         return None
+
+    def _note(self, path: Path) -> None:
+        if self.opened is not None and path not in self.opened and not path.is_dir():
+            self.opened[path] = digest_of(path)
 
     def _places(self, text: str) -> set[Path]:
         """Where a path can lead. CLIs differ in how they amend it, and when they follow links."""

@@ -103,6 +103,7 @@ class LiveRun(Generic[T]):
         self.last = AgentResponse()
         if not control.may_go_on() and (stop := control.stopped):
             raise stop
+        control.has_begun = True
         self.last = response = await self.conversation.ask(request)
         usage = response.usage
         if usage is None and response.error is None and control.running == NO_USAGE:
@@ -155,7 +156,9 @@ class LiveRun(Generic[T]):
 
     async def _is_acceptable(self, reply: Reply) -> bool:
         """Whether a recorded reply would not end the step in failure."""
+        is_last = len(self.attempts) >= self.task.max_repairs
+        if reply.tool_calls and reply.finish in ("stop", "tool_calls"):
+            return not (is_last and self.control.tools_off)
         if reply.finish == "stop" and not report_in(reply.text):
-            is_last = len(self.attempts) >= self.task.max_repairs
             return not is_last or await self._reading(reply) is not None
         return False

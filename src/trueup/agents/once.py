@@ -31,7 +31,8 @@ async def at_most_once(step: AgentStep[T], once: str, io: IO) -> Result[T]:
         if task.mode == "replay":
             claim = receipts.get(key)
         else:
-            claim = receipts.claim(key, {"agent": task.identity, "prompt": task.message.text[:200]})
+            start = credentials.scrub(task.message.text)[:200]  # a cut key would not be found
+            claim = receipts.claim(key, {"agent": task.identity, "prompt": start})
     except StoreError as error:
         return Failed(error)
     if isinstance(claim, Receipt) and claim.state in ("done", "failed"):
@@ -56,7 +57,7 @@ def _settle(step: AgentStep[Any], claim: Claim, result: Result[Any]) -> None:
     # Only these invokers put every tool call through the gate.
     is_gated = step.task.caller is not None or isinstance(step.task.invoker, CLIInvoker)
     is_idle = is_gated and not result.tool_counts and not result.attempts
-    if result.error is not None and (exchange is None or is_idle):
+    if result.error is not None and (not step.control.has_begun or is_idle):
         claim.release()
         return
     details = dict((exchange and exchange.details) or step.details(result))

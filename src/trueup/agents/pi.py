@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
+from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -18,7 +20,13 @@ if TYPE_CHECKING:
 
 TESTED = "1.11.0"
 
-_ANY_PROVIDER = r"\w+_API_KEY|ANTHROPIC_\w+|COPILOT_GITHUB_TOKEN"
+# Pi's built-in providers. Any other key, such as STRIPE_API_KEY, is not its own.
+_ANY_PROVIDER = (
+    r"(?:AI_GATEWAY|ANT_LING|AZURE_OPENAI|BASETEN|CEREBRAS|CLOUDFLARE|DEEPSEEK|FIREWORKS|GEMINI"
+    r"|GOOGLE_CLOUD|GROQ|KIMI|META|MINIMAX|MISTRAL|MOONSHOT|NVIDIA|OPENAI|OPENCODE|OPENROUTER"
+    r"|QWEN|RADIUS|TOGETHER|TYPESAFE|XAI|XIAOMI|ZAI)(?:_TOKEN_PLAN\w*|_CODING_CN|_CN)?_API_KEY"
+    r"|ANTHROPIC_\w+|COPILOT_GITHUB_TOKEN"
+)
 # Credentials that serve much else, and so are Pi's own only when their provider is chosen.
 _BY_PROVIDER = {
     "amazon-bedrock": r"AWS_\w+",
@@ -67,8 +75,15 @@ class PiInvoker(CLIInvoker):
 
     @property
     def own_variables(self) -> re.Pattern[str]:
-        special = _BY_PROVIDER.get((self.model or "").partition("/")[0], _ANY_PROVIDER)
-        return re.compile(f"{special}|(?i:https?_proxy)")
+        provider = (self.model or "").partition("/")[0]
+        own = [_BY_PROVIDER.get(provider, _ANY_PROVIDER), "(?i:https?_proxy)"]
+        own.append(re.sub(r"\W", "_", provider.upper()) + "_API_KEY")  # one that a later Pi adds
+        home = Path(self.variable("HOME") or Path.home(), ".pi", "agent")
+        folder = Path(os.path.expanduser(self.variable("PI_CODING_AGENT_DIR") or home))
+        for name in ("models.json", "auth.json"):  # the user's own providers name their keys there
+            with suppress(OSError):
+                own += re.findall(r"\$\{?(\w+)", (folder / name).read_text(errors="replace"))
+        return re.compile("|".join(own))
 
     def converse(self, io: IO, control: Control) -> Driver:
         from trueup.agents.pi_driver import PiDriver

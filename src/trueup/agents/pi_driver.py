@@ -101,7 +101,7 @@ class PiDriver(Driver):
             case "extension_error":
                 raise AgentError(f"Pi could not run the permission gate: {message.get('error')}")
             case "tool_execution_start" if message["toolName"] not in self.offered:
-                self.control.permit(message["toolName"], message["args"])  # it skips the gate
+                self.control.not_offered(message["toolName"], message["args"])  # skips the gate
             case "tool_execution_end" if message["toolName"] == "bash":
                 # A long output is saved there, for the agent to read.
                 if saved := (message["result"].get("details") or {}).get("fullOutputPath"):

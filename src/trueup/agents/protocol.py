@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from trueup.errors import ConfigError, TrueupError
+from trueup.usage import Usage
+
 if TYPE_CHECKING:
     from trueup.agents.control import Control
-    from trueup.errors import TrueupError
     from trueup.messages import Attachment, Finish
     from trueup.result import Denial
     from trueup.schema import Target
-    from trueup.usage import Usage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +62,15 @@ class AgentResponse:
     finish: Finish = "stop"
     error: TrueupError | None = None
     model: str = ""
+
+    def __post_init__(self) -> None:
+        kinds = {"text": str, "usage": Usage, "transcript": str, "error": TrueupError}
+        for name, kind in kinds.items():
+            value = getattr(self, name)
+            if not isinstance(value, kind) and (value is not None or name == "text"):
+                raise ConfigError(
+                    f"An AgentResponse's {name} must be a {kind.__name__}, not {value!r:.60}."
+                )
 
 
 class Invoker(Protocol):

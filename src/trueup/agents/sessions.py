@@ -32,6 +32,11 @@ class Session:
     is_fork: bool = False
     transcript: str | None = field(default=None, repr=False, compare=False)
 
+    def __post_init__(self) -> None:
+        for text in (self.id, self.invoker, self.digest, self.transcript or ""):
+            if not isinstance(text, str):
+                raise ConfigError(f"A session's id and other fields are text, not {text!r:.60}.")
+
     @classmethod
     def latest(cls) -> Session:
         """The session of the last step that this kind of invoker ran in the step's ``cwd``."""
@@ -57,13 +62,9 @@ class Session:
     def from_json(cls, data: str | bytes | Mapping[str, Any]) -> Session:
         """Read what ``to_json``, ``as_dict`` or ``export`` gave."""
         try:
-            session = cls(**(data if isinstance(data, Mapping) else json.loads(data)))
-            texts = session.id, session.invoker, session.digest, session.transcript or ""
-            if not all(isinstance(text, str) for text in texts):
-                raise TypeError("its fields must be text")
-        except (ValueError, TypeError) as error:
+            return cls(**(data if isinstance(data, Mapping) else json.loads(data)))
+        except (ValueError, TypeError, RecursionError, ConfigError) as error:
             raise ConfigError(f"That is not the JSON of a session: {error}") from error
-        return session
 
 
 def new_id() -> str:

@@ -80,7 +80,10 @@ class AgentStep(Step[T]):
     exchange: Exchange | None = None  # of the live run, if there was one
 
     def __init__(self, task: Task, extra_check: Callable[[Any], object] | None = None) -> None:
+        if extra_check is not None and not callable(extra_check):
+            raise ConfigError(f"extra_check must be a function, not {extra_check!r:.60}.")
         self.task = task
+        self.scope = task.scope
         self.max_repairs = task.max_repairs
         self.keys = []
         self.mode = task.mode
@@ -94,7 +97,7 @@ class AgentStep(Step[T]):
         is_charged = task.caller is not None and task.caller.budget in (None, task.budget)
         gate = Gate(task.tools, task.cwd, task.reads)
         if task.project is not None:
-            gate.readable += [(task.cwd / name).resolve().parent for name in task.project.skills]
+            gate.skills += [(task.cwd / name).resolve().parent for name in task.project.skills]
         budget = None if is_charged else task.budget
         self.control = Control(gate, task.timeout, task.cancel, budget, task.on_event)
         self.sessions = Sessions()
@@ -125,14 +128,13 @@ class AgentStep(Step[T]):
 
     def details(self, result: Result[T]) -> dict[str, Any]:
         """What a replay needs besides the answer. ``restore`` reads it back."""
-        task, session, opened = self.task, result.session, self.control.gate.opened
-        files = opened if self.is_reusable and task.tools.reach == "read" else ()
+        task, session, opened = self.task, result.session, self.control.gate.opened or {}
         return {
             "model": result.model,
             "tool_counts": result.tool_counts,
             "denials": [denial._asdict() for denial in result.denials],
             "reason": getattr(result.error, "reason", None),
-            "opened": {os.path.relpath(f, task.cwd): file_digest(f) for f in sorted(files)},
+            "opened": {os.path.relpath(f, task.cwd): opened[f] for f in sorted(opened)},
             "session": session and session.as_dict(),
             "transcript": session and as_delta(session.transcript, self.before),
         }
@@ -158,6 +160,8 @@ class AgentStep(Step[T]):
             done(error=error, usage=control.usage)
             raise
         result.model = result.model or task.identity
+        if self.scope is not None and task.caller is None:  # else its turns have been noted
+            self.scope.note(self, result, task.budget)
         done(usage=result.usage, cached=result.cached, error=result.error)
         control.emit(AgentEvent("done", getattr(result.error, "kind", "ok"), result=result))
         if control.interruption is not None:
@@ -210,6 +214,8 @@ class AgentStep(Step[T]):
 
     async def live(self, io: IO) -> Live[T]:
         control, before = self.control, self.before
+        if self.is_reusable and self.task.tools.reach == "read":
+            control.gate.opened = {}
         run = LiveRun(self.task, self.contract, control, before.transcript if before else None)
         outcome = await run.run(io)
         attempts = tuple(run.attempts)

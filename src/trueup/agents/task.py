@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
@@ -14,7 +15,7 @@ from trueup.agents.control import AgentEvent, Cancel
 from trueup.agents.driver import CLIInvoker
 from trueup.agents.project import Project, load_project
 from trueup.agents.protocol import Invoker
-from trueup.agents.reads import Reads
+from trueup.agents.reads import Reads, checked_path
 from trueup.agents.sessions import Session
 from trueup.agents.tools import AgentTool, Toolset, ToolSpec
 from trueup.calls import modes
@@ -22,6 +23,7 @@ from trueup.calls.budget import Budget
 from trueup.calls.caller import LLMCaller
 from trueup.calls.options import checked_seed, count, seconds
 from trueup.calls.prompt import Prompt, to_messages
+from trueup.calls.scope import Scope, current_scope
 from trueup.errors import ConfigError
 from trueup.messages import Message
 from trueup.schema import Target, target_for
@@ -97,7 +99,9 @@ class Task:
         if self.caller is not None and self.tools.mcp:
             raise ConfigError("An LLMCaller has no MCP client. Use cli_invoker or pi_invoker.")
         self.reads = Reads(given["reads"], self.cwd) if "reads" in given else None
-        self.project: Project | None = load_project(self.cwd) if given.get("project") else None
+        self.project: Project | None = None
+        if _of_type(given, "project", bool):
+            self.project = load_project(self.cwd)
         self.system: str | None = _of_type(given, "system", str)
         self.session: Session | None = _of_type(given, "session", Session)
         self.cancel: Cancel | None = _of_type(given, "cancel", Cancel)
@@ -111,13 +115,31 @@ class Task:
         self.budget = budget if isinstance(budget, Budget | None) else Budget(usd=budget)
         self.seed = checked_seed(given.get("seed"))
         self.on_event: Callable[[AgentEvent], object] | None = given.get("on_event")
-        self.receipts: Store | None = given.get("receipts")
+        is_async = inspect.iscoroutinefunction(self.on_event)
+        if is_async or not (self.on_event is None or callable(self.on_event)):
+            raise ConfigError(f"on_event must be a function, and not async: {self.on_event!r:.60}.")
+        self.receipts = _store(given, "receipts")
+        self.scope = current_scope.get()
+        if self.scope is not None:
+            self._join(self.scope)
+
+    def _join(self, scope: Scope) -> None:
+        if self.once is not None:
+            raise ConfigError("once= would give every cell of an experiment the same outcome.")
+        own = self.caller.seed if self.caller and self.seed is None else self.seed
+        self.seed = scope.salt(own, self.max_repairs, self.timeout)
+        self.budget = self.budget or scope.budget
+        has_store = self.store is not None or getattr(self.caller, "store", None) is not None
+        if not has_store and (self.caller or hasattr(self.invoker, "identity")):
+            self.store = scope.store
+        if not scope.may_go_live():
+            self.mode = "replay"
 
     def _choose_invoker(self, given: dict[str, Any]) -> None:
-        invoker: Any = given.get("invoker") or cli_invoker()
+        invoker: Any = given["invoker"] if "invoker" in given else cli_invoker()
         if "cache_dir" in given and "store" in given:
             raise ConfigError("Give cache_dir or store, not both.")
-        store = FileStore(given["cache_dir"]) if "cache_dir" in given else given.get("store")
+        store = FileStore(given["cache_dir"]) if "cache_dir" in given else _store(given, "store")
         mode = modes.checked(given["mode"]) if "mode" in given else None
         if isinstance(invoker, Recorded):
             store, mode = invoker.store if store is None else store, mode or invoker.mode
@@ -131,11 +153,13 @@ class Task:
             self.identity = f"model/{invoker.transport.resolve('default')}"
             self.offline = getattr(invoker.transport, "offline", False)
             mode = mode or invoker.mode
-        elif not callable(getattr(invoker, "invoke", None)):
+        elif isinstance(invoker, type) or not callable(getattr(invoker, "invoke", None)):
             raise ConfigError(
                 f"A {type(invoker).__name__} cannot be an invoker. Use cli_invoker(), "
                 "pi_invoker(), an LLMCaller, or an object with an invoke method."
             )
+        elif not isinstance(self.identity, str):
+            raise ConfigError(f"An invoker's identity must be text, not {self.identity!r:.60}.")
         elif store is not None and not hasattr(invoker, "identity"):
             raise ConfigError(
                 f"To be recorded, {self.identity} needs an identity: text such as 'name/model' "
@@ -184,10 +208,16 @@ def _one_message(prompt: Prompt) -> Message:
 
 
 def _folder(given: str | os.PathLike[str]) -> Path:
-    folder = Path(given).expanduser().resolve()
-    if not folder.is_dir():
+    folder = Path(os.path.realpath(checked_path("cwd", given)))
+    if not os.path.isdir(folder):
         raise ConfigError(f"cwd is {folder}, which is not a folder.")
     return folder
+
+
+def _store(given: Mapping[str, Any], name: str) -> Store | None:
+    if name in given and not hasattr(given[name], "swap"):
+        raise ConfigError(f"{name} must be a store, such as a FileStore, not {given[name]!r:.60}.")
+    return given.get(name)
 
 
 def _of_type(given: Mapping[str, Any], name: str, wanted: type) -> Any:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
 from typing import Any, Literal, TypeAlias
+from urllib.parse import urlsplit
 
 from trueup import credentials
 from trueup.agents.environment import is_credential
@@ -141,8 +143,24 @@ def _checked_servers(servers: Any) -> Mapping[str, Mapping[str, Any]]:
             raise ConfigError(f"{shape}, and {name!r} has neither.")
         if not _SERVER.fullmatch(str(name)):
             raise ConfigError(f"Name the MCP server {name!r} with letters, digits, - and _.")
+        _check_fields(name, server)
         for field in ("env", "headers"):
             for key, value in server.get(field, {}).items():
                 if key.lower() == "authorization" or is_credential(key, str(value)):
                     credentials.remember(str(value).removeprefix("Bearer "))
     return servers
+
+
+def _check_fields(name: str, server: Mapping[str, Any]) -> None:
+    kinds: dict[str, Any] = {"command": str | os.PathLike, "args": list | tuple, "url": str}
+    kinds |= {"env": Mapping, "headers": Mapping}
+    for field in kinds.keys() & server.keys():
+        if not isinstance(server[field], kinds[field]):
+            raise ConfigError(
+                f"The {field} of the MCP server {name!r} is a {type(server[field]).__name__}. "
+                "command and url are text, args is a list, and env and headers are dicts."
+            )
+    try:
+        urlsplit(server.get("url", ""))
+    except ValueError as error:
+        raise ConfigError(f"The url of the MCP server {name!r} is not valid: {error}") from None

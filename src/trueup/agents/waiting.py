@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 WIND_DOWN = 5.0  # for an invoker in another thread to notice the stop
+RETURN_GRACE = 1.0  # for an async one to return its cost and transcript, before it is cancelled
 
 
 class Stoppable(IO):
@@ -109,13 +110,13 @@ class Invoking:
         request = replace(request, transcript=self.transcript or request.transcript)
         invoke: Callable[[AgentRequest], Any] = self.invoker.invoke
         if inspect.iscoroutinefunction(invoke):
-            response = await self.io.within(invoke(request))
+            response = await self.io.within(invoke(request), RETURN_GRACE)
         elif (loop := self.io.scheduler()) is None:
             response = invoke(request)
         else:
             response = await self._off_the_loop(loop, request)
         if not isinstance(response, AgentResponse):
-            raise TypeError(f"invoke must return an AgentResponse, not {type(response).__name__}.")
+            raise ConfigError(f"invoke must return an AgentResponse, not {response!r:.60}.")
         self.transcript = response.transcript or self.transcript
         return response
 

@@ -118,7 +118,7 @@ class _AnyReply(TextContract[Reply]):
     async def check(self, value: Any) -> Reply:
         said, finish = entry_from_json(value).message, json.loads(value)["finish"]
         reply = Reply(said.text, finish, None, said.tool_calls, echo=said.echo)
-        if not reply.tool_calls and self.is_acceptable and not await self.is_acceptable(reply):
+        if self.is_acceptable and not await self.is_acceptable(reply):
             raise InvalidReply([Problem("check", "It ended the step in failure")])
         return reply
 
