@@ -24,6 +24,10 @@ assert_type(trueup.parse_reply("[]", list[Verdict]), list[Verdict])
 assert_type(trueup.repair_loop(caller, "p", float), float)
 assert_type(trueup.stream_validated(caller, "p", Verdict).value, Verdict)
 assert_type(trueup.call_many(caller, ["p"], Verdict, concurrency=2), list[Result[Verdict]])
+assert_type(trueup.agent("p"), Result[str])
+assert_type(trueup.agent("p", output=list[Verdict], invoker=caller), Result[list[Verdict]])
+assert_type(trueup.agent("p", output=Literal["a", "b"], tools=["Read"]), Result[Literal["a", "b"]])
+assert_type(trueup.agent("p", output={"type": "object"}), Result[Any])
 
 call_validated(caller, "p", Verdict, extra_check=lambda verdict: print(verdict.score))
 call_validated(caller, "p", Verdict, temprature=0)  # type: ignore[call-overload]
@@ -36,4 +40,6 @@ else:
 
 
 async def concurrently() -> None:
+    assert_type(await aio.agent("p", output=list[Verdict]), Result[list[Verdict]])
+    assert_type(await aio.agent("p", output=Literal["a", "b"]), Result[Literal["a", "b"]])
     assert_type(await aio.call_validated(caller, "p", list[Verdict]), list[Verdict])
