@@ -38,7 +38,7 @@ def draw(profile: Profile, format: str = "mermaid", *, prompts: bool = False) ->
 
 def standing(ran: Data) -> str:
     """A node's status, with how far its items have come."""
-    return ran["status"] + (f" {ran['items_done']}/{ran['items']}" if "items" in ran else "")
+    return str(ran["status"]) + (f" {ran['items_done']}/{ran['items']}" if "items" in ran else "")
 
 
 def chosen(ran: Data | None, spec: str, axis: str, variant: str) -> str:

@@ -84,7 +84,7 @@ def _prompts(name: str, node: Data, ran: Data | None) -> Iterator[str]:
 
 def _table(head: list[str], rows: Iterable[list[object]]) -> str:
     """For names and figures only: renderers disagree on how a cell can hold any text."""
-    lines = [head, ["---"] * len(head), *rows]
+    lines: list[Iterable[object]] = [head, ["---"] * len(head), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 

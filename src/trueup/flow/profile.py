@@ -60,7 +60,7 @@ def run_profile(run: Run) -> Profile:
         by_node[node_of(attempt["target"])].append(attempt)
     wanted, nodes = _wanted(manifest), {}
     for name, own in by_node.items():
-        found = latest[name]["status"] if name in latest else "waiting"
+        found: str = latest[name]["status"] if name in latest else "waiting"
         found = open_as if found == "running" else found if name in wanted else "skipped"
         nodes[name] = {"status": found, **_items(name, latest), **_totals(own)}
         nodes[name]["selections"] = _selections(own)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import json
+import re
 from base64 import b64encode
 from collections.abc import Sequence
 from hashlib import sha256
@@ -59,10 +60,15 @@ def _source(text: str) -> str:
 
 
 def _json(data: object) -> str:
-    """ASCII with no ``<``, so nothing in it can end its element."""
-    text = json.dumps(data, separators=(",", ":"))
-    if credentials.holds_credential(text.encode()):
-        text = json.dumps(credentials.scrub_data(data), separators=(",", ":"))
-    if "NaN" in text or "Infinity" in text:  # a browser's JSON has neither
-        text = json.dumps(json.loads(text, parse_constant=lambda _: None), separators=(",", ":"))
-    return text.replace("<", "\\u003c")
+    """It has no ``<``, so nothing in it can end its element."""
+    text = _dump(data)
+    if credentials.holds_credential(text):
+        text = _dump(credentials.scrub_data(data))
+    if re.search(rb"[:,\[](NaN|-?Infinity)[,\]}]", text):  # a browser's JSON has neither
+        text = _dump(json.loads(text, parse_constant=lambda _: None))
+    return text.decode().replace("<", "\\u003c")
+
+
+def _dump(data: object) -> bytes:
+    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace")  # half a surrogate pair becomes its JSON escape

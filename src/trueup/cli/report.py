@@ -1,0 +1,84 @@
+"""Write one HTML page that says why something cost what it did. It needs no server or network.
+
+trueup report                       the last run; no code of the project is imported
+trueup report RUN -o run.html
+trueup report RUN last              two runs compared
+trueup report flow.py               that workflow's last run, from its own stores
+trueup report tests/recordings      a folder of recordings
+trueup report events.jsonl          an event log
+
+The page holds prompts and replies, so share it only with those who may read them.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from trueup.cli import inputs, logs, subjects
+from trueup.cli.output import inert
+from trueup.errors import ConfigError, StoreError
+from trueup.report.folders import report_recordings
+from trueup.report.logs import report_log
+from trueup.report.runs import report_run, report_runs
+from trueup.settings import load_settings, state_folder
+from trueup.store.files import FileStore
+from trueup.store.protocol import Store
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("subject", nargs="*", metavar="FLOW|RUN|FOLDER|LOG", help=subjects.HELP)
+    add("-o", "--output", default="report.html", metavar="FILE", help="default: report.html")
+    add("-d", "--cache-dir", metavar="DIR", help="also look for recordings here")
+
+
+def run(options: argparse.Namespace) -> int:
+    output = Path(options.output)
+    if output.is_file() and output.suffix.lower() not in (".html", ".htm"):
+        raise ConfigError(f"{output} exists, and is no .html file. Give --output another name.")
+    stores: list[Store] = [inputs.existing_store(options.cache_dir)] if options.cache_dir else []
+    page = _page(options.subject, stores)
+    if options.output == "-":
+        sys.stdout.write(page)
+        return 0
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(page, "utf-8", newline="\n")
+    except OSError as error:
+        raise StoreError(f"Cannot write {output}: {error.strerror}.") from error
+    print(inert(str(output)))
+    return 0
+
+
+def _page(words: list[str], stores: list[Store]) -> str:
+    places = [word for word in words if _is_place(word)]
+    if places and len(words) > 1:
+        raise ConfigError(f"Name {places[0]} alone: only runs can be compared.")
+    if places and os.path.isdir(places[0]):
+        return report_recordings(FileStore(places[0]))
+    if places:
+        log = logs.log_of(argparse.Namespace(log=places[0]), must_exist=True)
+        is_file = os.path.isfile(places[0])
+        settings = load_settings(Path(places[0]).parent if is_file else None)
+        folder = settings.recordings or state_folder(settings.root) / "recordings"
+        return report_log(log, [*stores, FileStore(folder)])
+    dag, runs = subjects.find(words, most=2, needs_run=True)
+    if dag and dag.caller and dag.caller.store is not None:
+        stores = [*stores, dag.caller.store]
+    return report_run(runs[0], stores) if len(runs) == 1 else report_runs(runs[0], runs[1], stores)
+
+
+def _is_place(word: str) -> bool:
+    """Whether it names a folder or a log, and not a workflow or a run."""
+    if word.startswith(("unix:", "http://", "https://")):
+        return True
+    if subjects.is_flow(word) or subjects.is_run(word):
+        return False
+    if not os.path.exists(word):
+        raise ConfigError(
+            f"{word} is no run, folder of recordings or event log. See `trueup runs`."
+        )
+    return True
