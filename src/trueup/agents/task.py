@@ -80,6 +80,9 @@ class AgentOptions(TypedDict, total=False):
 class Task:
     """Raises ``ConfigError`` before anything is started."""
 
+    store: Store | None
+    mode: modes.Mode
+
     def __init__(self, prompt: Prompt, output: Any, options: Mapping[str, Any]) -> None:
         if unknown := options.keys() - AgentOptions.__annotations__.keys():
             raise TypeError(
@@ -146,7 +149,7 @@ class Task:
             invoker = invoker.invoker
         self.invoker: Any = invoker
         self.caller = invoker if isinstance(invoker, LLMCaller) else None
-        self.store: Store | None = store
+        self.store = store
         self.offline: bool = getattr(invoker, "offline", False)
         self.identity: str = getattr(invoker, "identity", type(invoker).__qualname__)
         if self.caller is not None:
