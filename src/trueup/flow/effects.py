@@ -51,6 +51,8 @@ class Effect:
     async def perform(self, io: IO, action: Callable[[], Any]) -> Any:
         trace, receipts = self.trace, self.state.receipts
         trace.unreusable = "it has an effect"
+        if trace.sitting.rehearsal:
+            return Unavailable(self._rehearsed)
         while True:
             trace.go_on()
             receipt = receipts.get(self.key)
@@ -141,6 +143,12 @@ class Effect:
         return EffectFailed(
             f"{cause}, in {self}. It may have done part of its work, so a resume repeats it only "
             "after it is resolved with the action retry."
+        )
+
+    def _rehearsed(self) -> NoReturn:
+        raise GraphError(
+            f"An experiment runs no effect, so the value of {self} is not at hand. Put that data "
+            "in the example, or score a node that does not need it."
         )
 
     def _unkept(self) -> NoReturn:

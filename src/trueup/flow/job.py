@@ -41,6 +41,7 @@ class Sitting:
     code: Mapping[str, str | None]  # the project's loaded files when it began
     classes: Classes
     dry: bool = False
+    rehearsal: bool = False  # calls are made, but nothing is done or written
     stopped: bool = False
     pid: int = field(default_factory=os.getpid)
     loop: SharedLoop = field(default_factory=SharedLoop)
@@ -132,7 +133,7 @@ class Trace:
     def read(self, path: str | os.PathLike[str]) -> bytes:
         """Read a file, and note it as something that the result depends on."""
         file, reads = self.sitting.root / path, self.entry.setdefault("reads", {})
-        planned = self.sitting.unwritten.get(file.resolve()) if self.sitting.dry else None
+        planned = self.sitting.unwritten.get(file.resolve()) if self.sitting.unwritten else None
         name = Path(path).as_posix()
         try:
             data = file.read_bytes() if planned is None else planned

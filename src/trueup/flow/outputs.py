@@ -50,6 +50,9 @@ class Output:
 
     def claim(self) -> bool:
         """Become the owner, or raise ``OutputConflict``. Says whether the file has to change."""
+        if self.sitting.rehearsal:
+            self.sitting.unwritten[self.file] = self.data
+            return False
         place = Path(os.path.relpath(self.file, project_root(self.sitting.root))).as_posix()
         self.sitting.state.update(sharded("outputs", digest(_folded(place))), self._claimed)
         return self.present != self.digest

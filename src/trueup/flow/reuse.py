@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from trueup import credentials
+from trueup.calls.scope import current_scope
 from trueup.errors import ConfigError, CorruptRecord
 from trueup.flow import outputs, sources, values
 from trueup.flow.calling import mode_of, route_of
@@ -37,6 +38,8 @@ def caller_facts(caller: LLMCaller | None) -> dict[str, Any]:
 
 def key_parts(job: Job) -> dict[str, str] | str:
     """The parts of the key that a node's items share, or why there can be no key."""
+    if current_scope.get() is not None:
+        return "it is part of an experiment, which must see its calls"
     external = job.node.external_fingerprint
     try:
         parts = {
