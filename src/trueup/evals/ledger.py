@@ -1,0 +1,99 @@
+"""The scope of a subject or a metric in one cell: it keeps seeds apart, and counts the cost."""
+
+from __future__ import annotations
+
+import copy
+import json
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from trueup.errors import TrueupError
+from trueup.usage import NO_USAGE, Line, Usage, merged
+
+if TYPE_CHECKING:
+    from trueup.calls.budget import Budget
+    from trueup.calls.caller import LLMCaller
+    from trueup.calls.step import Step
+    from trueup.result import Result
+    from trueup.store.protocol import Store
+
+
+class Abandoned(TrueupError):
+    """Ends a cell that is still running after Ctrl-C."""
+
+    kind = "cancelled"
+
+
+@dataclass
+class Shared:
+    """What the cells of one run have in common. The budget stays in this process."""
+
+    store: Store
+    budget: Budget | None
+    is_over: bool = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shared, (self.store, None)
+
+
+class Ledger:
+    """A ``calls.scope.Scope``. ``names`` enter the key of each recording made within it."""
+
+    def __init__(self, shared: Shared, names: tuple[object, ...], *, live: bool) -> None:
+        self.store, self.budget = shared.store, shared.budget
+        self._shared, self._names, self._live = shared, names, live
+        # Each is only appended to, since the nodes of a workflow share one ledger.
+        self.errors: list[TrueupError] = []
+        self._recorded: list[Line] = []
+        self._seconds: list[float] = []
+        self._usages: list[Usage] = []
+        self._uncharged: list[Usage] = []
+
+    def may_go_live(self) -> bool:
+        if self._shared.is_over:
+            raise Abandoned("The experiment was interrupted.")
+        return self._live
+
+    def adopt(self, caller: LLMCaller) -> LLMCaller:
+        caller = copy.copy(caller)  # it shares the original's meter and limit
+        if caller.store is None:
+            caller.store = self.store
+        caller.budget = caller.budget or self.budget
+        if not self.may_go_live():
+            caller.mode = "replay"
+        return caller
+
+    def salt(self, *settings: object) -> str:
+        """Recordings are found by this text, so its form never changes."""
+        return json.dumps([*self._names, *settings], separators=(",", ":"))
+
+    def note(self, step: Step[Any], result: Result[Any], budget: Budget | None) -> None:
+        usage, recorded = result.usage, step.recorded
+        self._usages.append(usage)
+        if usage.lines and (budget is None or budget is not self.budget):
+            self._uncharged.append(Usage.of(usage.lines))
+        if result.error is not None:
+            self.errors.append(result.error)
+        if recorded is None:
+            self._recorded += usage.lines
+        else:  # a replay knows no more than this, and must give the same figures
+            self._recorded += recorded.usage
+            self._seconds.append((recorded.details or {}).get("seconds", 0.0))
+
+    @property
+    def cost(self) -> Usage:
+        """What the steps took when they were made, in this run or an earlier one."""
+        return Usage.of(merged(sorted(self._recorded, key=repr))) if self._recorded else NO_USAGE
+
+    @property
+    def latency(self) -> float | None:
+        return round(sum(sorted(self._seconds)), 3) if self._seconds else None
+
+    @property
+    def spent(self) -> Usage:
+        return sum(self._usages, NO_USAGE)
+
+    @property
+    def uncharged(self) -> Usage:
+        """What the experiment's budget has not heard of."""
+        return sum(self._uncharged, NO_USAGE)

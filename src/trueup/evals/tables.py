@@ -1,0 +1,130 @@
+"""CSV as spreadsheets save it. No value is guessed at, and what is ambiguous is refused."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from types import NoneType
+from typing import Any, TypeAlias, get_args
+
+from pydantic import BaseModel
+
+from trueup.errors import ConfigError
+
+Table: TypeAlias = list[tuple[int, list[str]]]  # each row with the line that it starts on
+
+DELIMITERS = ",;\t|"
+HEAD = 12  # rows in which to look for the header
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\n')
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+_VALUE = re.compile(r"[-+]?[\d.,]+|true|false", re.IGNORECASE)
+
+
+def rows(text: str, model: type[BaseModel] | None) -> Iterator[tuple[str, dict[str, Any]]]:
+    if declared := _SEPARATOR_LINE.match(text):
+        text = text[declared.end() - 1 :]
+    delimiter = declared[1] if declared else _delimiter(text)
+    table = _from_header(list(_parse(text, delimiter)))
+    if not table:
+        return
+    (top, header), *body = table
+    names = _names(top, header)
+    for line, row in body:
+        if [cell.strip() for cell in row] == names:  # files were joined
+            continue
+        if len(row) < _width(names) or any(map(str.strip, row[len(names) :])):
+            raise ConfigError(
+                f"line {line}: this row has {len(row)} values, and the header on line {top} has "
+                f"{_width(names)}. Put values that hold {delimiter!r} in quotes, and remove any "
+                "title or notes."
+            )
+        pairs = list(zip(names, row, strict=False))
+        if stray := next((cell for name, cell in pairs if not name and cell.strip()), None):
+            raise ConfigError(f"line {line}: the column of {stray!r:.40} has no name. Name it.")
+        values = {name: cell for name, cell in pairs if name}
+        yield f"line {line}", values if model is None else _fitted(values, model, line, delimiter)
+
+
+def _parse(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not empty."""
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for row in reader:
+            if any(map(str.strip, row)):
+                yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ConfigError(f"line {line}: a quote is out of place ({error}).") from None
+
+
+def _delimiter(text: str) -> str:
+    """The one that gives the most of the first rows the same number of columns, more than one."""
+    fits = {}
+    for delimiter in DELIMITERS:
+        sizes: list[int] = []
+        try:
+            for _, row in _parse(text, delimiter):
+                sizes.append(len(row))
+                if len(sizes) == HEAD:
+                    break
+        except ConfigError:  # if it is the right one, that is reported when the file is read
+            pass
+        fits[delimiter] = max(Counter(size for size in sizes if size > 1).values(), default=0)
+    best, rival, *_ = sorted(fits, key=lambda delimiter: -fits[delimiter])
+    if fits[best] == fits[rival] > 0:
+        raise ConfigError(
+            f"line 1: the columns may be separated by {best!r} or by {rival!r}. "
+            f"Add a first line such as sep={best}"
+        )
+    return best
+
+
+def _from_header(table: Table) -> Table:
+    """Leave out a title: lone cells that an empty line sets apart from a wider row."""
+    filled = [sum(bool(cell.strip()) for cell in row) for _, row in table[:HEAD]]
+    wide = next((index for index, size in enumerate(filled) if size > 1), 0)
+    return table[wide:] if wide and table[wide][0] > table[wide - 1][0] + 1 else table
+
+
+def _names(line: int, header: list[str]) -> list[str]:
+    names = [cell.strip() for cell in header]
+    if twice := [name for name, times in Counter(names).items() if name and times > 1]:
+        raise ConfigError(f"line {line}: two columns are named {twice[0]!r}. Rename one.")
+    if value := next((name for name in names if _VALUE.fullmatch(name)), None):
+        raise ConfigError(
+            f"line {line}: {value!r} looks like a value. The first row must name the columns."
+        )
+    return names
+
+
+def _width(names: list[str]) -> int:
+    return max(index for index, name in enumerate(names, 1) if name)
+
+
+def _fitted(
+    values: dict[str, Any], model: type[BaseModel], line: int, delimiter: str
+) -> dict[str, Any]:
+    """An empty cell is ``None`` where the model allows that, and else the field's default."""
+    for name, field in model.model_fields.items():
+        column = field.alias or name
+        if (cell := values.get(column)) is None:
+            continue
+        kinds = {field.annotation, *get_args(field.annotation)}
+        if str not in kinds:
+            cell = values[column] = cell.strip()
+        is_doubtful = int in kinds or (float in kinds and delimiter == ";")
+        if is_doubtful and _GROUPED.fullmatch(cell):
+            raise ConfigError(
+                f"line {line}: {column}: the dot in {cell} may mark decimals or thousands. "
+                "Write whole numbers without it, and decimals in a file with commas between values."
+            )
+        if not cell.strip() and NoneType in kinds:
+            values[column] = None
+        elif not cell.strip() and not field.is_required():
+            del values[column]
+    return values
