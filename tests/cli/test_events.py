@@ -42,11 +42,12 @@ def test_dispatch_takes_json_as_people_save_it(project):
         ("{}\n{}", [], "add --lines"),
         ("{}\n{}\nnope", ["--lines"], "standard input:3: not valid JSON"),
         ('{"a": 1, "a": 2}', [], "'a' is there twice"),
+        ("", [""], "no JSON in the payload argument"),
         ("NaN", [], "NaN is not a JSON value"),
         ("[" * 100_000, [], "100 levels"),
         (" " * (17 << 20), [], "Put the data in a file"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_input_is_named_and_nothing_is_dispatched(project, stdin, options, cause):
     assert cause in project.run("dispatch", "-t", "a", *options, stdin=stdin, status=2).stderr

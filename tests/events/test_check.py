@@ -1,4 +1,5 @@
 import json
+import re
 
 import jsonschema_rs
 import pytest
@@ -89,7 +90,7 @@ def test_a_sound_workflow_has_no_findings_however_it_was_saved(check, encoding):
         ),
         ("{{.payload.path}}", "{{.payload.path | shout}}", 8, "'shout' is not supported"),
         ("{{.payload.path}}", "{{.window.start}}", 7, "only in a consumer with a window"),
-        ("type: object", "type: objec", 10, "JSON Schema is not valid"),
+        ("type: object", "type: objec", 11, "JSON Schema is not valid"),
         ("type: object", "$ref: 'absent.json'", 10, "JSON Schema is not valid"),
     ],
 )
@@ -157,3 +158,13 @@ def test_the_published_schema_accepts_the_examples(capsys):
     files = list((ROOT / "examples" / "events").rglob("*.yaml"))
     assert len(files) == 10
     assert all(jsonschema_rs.is_valid(schema, read_yaml(file)[0]) for file in files)
+
+
+def test_every_consumer_file_in_the_manual_loads(project):
+    project.write("pyproject.toml", '[tool.trueup]\nrun = { agent = "claude", tools = ["Read"] }')
+    pages = "".join((ROOT / "docs" / name).read_text() for name in ("events.md", "consumers.md"))
+    blocks = re.findall(r"^```yaml\n(.*?)^```$", pages, re.DOTALL | re.MULTILINE)
+    for number, block in enumerate(blocks):
+        project.write(f"block{number}/consumer.yaml", block)
+    assert f"{len(blocks)} consumers loaded: 0 errors" in project.run("check").stderr
+    assert len(blocks) > 4

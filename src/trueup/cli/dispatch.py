@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import stat
 import sys
 
 from trueup.cli.logs import add_log, say, warn_if_large
@@ -70,4 +71,12 @@ def _payloads(options: argparse.Namespace) -> list[object]:
             f"The input is larger than {limit >> 20} MiB, and the limit for an event is "
             f"{MAX_LINE >> 20} MiB. Put the data in a file, and send its path."
         )
-    return read_input(data, source, lines=options.lines) or ([] if options.lines else [{}])
+    if (payloads := read_input(data, source, lines=options.lines)) or options.lines:
+        return payloads
+    # An empty file is a failed export. An empty pipe may be one too, or just what CI hands over.
+    mode = 0 if sys.stdin is None else os.fstat(0).st_mode
+    if options.payload is not None or stat.S_ISREG(mode):
+        refuse(f"There is no JSON in {source}. For an event with no payload, give '{{}}'.")
+    if stat.S_ISFIFO(mode):
+        print("trueup: warning: standard input was empty, so the payload is {}", file=sys.stderr)
+    return [{}]

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from trueup.events.config import Faults, Key, check_shape, make_spec
+from trueup.errors import UnsupportedType
+from trueup.events.config import Faults, Key, check_shape, dotted, make_spec
 from trueup.events.errors import BadConsumer, Finding
 from trueup.events.filters import Patterns
 from trueup.events.spec import Spec, seconds
@@ -89,9 +90,12 @@ def load(path: Path, settings: Settings | None = None) -> ConsumerFile:
     _check_run(file)
     file.spec = make_spec(data, faults, file.is_harmless)
     _compile_templates(file)
-    with faults.at("output", "schema"):
+    try:
         if (schema := file.value("output", "schema")) is not None:
             file.target = target_for(schema)
+    except UnsupportedType as error:
+        key = ("output", "schema", *getattr(error.__cause__, "instance_path", ()))
+        faults.add(key, f"{dotted(key)}: {error}")
     fresh, resumed = (file.value("session", key, ()) for key in ("fresh_types", "resume_types"))
     both = [*filter(Patterns(fresh).match, resumed), *filter(Patterns(resumed).match, fresh)]
     if both:

@@ -216,7 +216,7 @@ def read_input(data: bytes, source: str, *, lines: bool = False) -> list[Any]:
             if piece.strip():
                 values.append(decoder.decode(piece))
     except json.JSONDecodeError as error:
-        hint = " For one event per line, add --lines." if error.msg == "Extra data" else ""
+        hint = " For one event per line, add --lines." * (error.msg == "Extra data" and not lines)
         refuse(
             f"{source}:{number + error.lineno}: not valid JSON: {error.msg} "
             f"(column {error.colno}). Nothing was dispatched.{hint}"

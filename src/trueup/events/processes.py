@@ -8,7 +8,7 @@ from typing import Any
 
 from trueup import credentials, runtime
 
-_KEPT = 2000
+_KEPT = 1000
 
 
 def run_program(command: Sequence[str], **options: Any) -> tuple[int | None, bytes, str]:
@@ -21,4 +21,6 @@ def run_program(command: Sequence[str], **options: Any) -> tuple[int | None, byt
     for name, value in os.environ.items() if errors else ():  # `set -x` and the like print them
         if len(value) >= 8 and is_credential(name, value) and not os.path.isabs(value):
             errors = errors.replace(value, credentials.REDACTED)
-    return status, output, f" It said: {errors[-_KEPT:]}" if errors else ""
+    if len(errors) > 2 * _KEPT:  # some programs give the cause first, and others last
+        errors = f"{errors[:_KEPT]} […] {errors[-_KEPT:]}"
+    return status, output, f" It said: {errors}" if errors else ""

@@ -146,7 +146,7 @@ def _lookup(value: Value, key: Any, inherit: Inherit, is_soft: bool) -> Value:
     if is_soft:
         return Value(None)
     if isinstance(data, dict):
-        found = f"has: {', '.join(data) or 'no keys':.300}"
+        found = f"has: {', '.join(data):.300}" if data else "is empty"
     else:
         found = f"is {_as_json(data):.60}"
     above = ", nor has any ancestor" if value.heir else ""
