@@ -13,20 +13,15 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import textwrap
-from collections.abc import Mapping
 from pathlib import Path
 
 from trueup.calls.budget import Budget
-from trueup.calls.progress import spend
 from trueup.cli import workflows
-from trueup.cli.output import counted, inert, one_line, print_json, print_table
+from trueup.cli.output import print_json
 from trueup.errors import ConfigError
-from trueup.evals import Report, Summary, bench
+from trueup.evals import bench
 
 NEEDED = ("variants", "examples", "metric")
-COLUMNS = "variant", "score [95%]", "difference [95%]", "", "cost/cell", "latency"
-FAILURES = "failed", "metric failed", "missing"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,7 +58,7 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         print_json(report.as_dict())
     else:
-        _show(report)
+        print(report)
     if options.output:
         _write(options.output, json.dumps(report.as_dict(), indent=2, ensure_ascii=False) + "\n")
     if options.html:
@@ -82,36 +77,3 @@ def _write(file: Path, text: str) -> None:
         file.write_text(text, "utf-8")
     except OSError as error:
         raise ConfigError(f"Cannot write {file}: {error.strerror}. A rerun replays.") from None
-
-
-def _show(report: Report) -> None:
-    summaries, usage = list(report.variants.values()), report.usage
-    in_dollars = all(summary.cost_usd is not None for summary in summaries)
-    rows = [[*COLUMNS, *FAILURES], *(_row(summary, in_dollars) for summary in summaries)]
-    used = [index for index in range(len(rows[0])) if any(row[index] for row in rows[1:])]
-    print_table([row[index] for index in used] for row in rows)
-    sizes = f"{counted(len(report.examples), 'example')}, {counted(len(report.seeds), 'seed')}"
-    print(f"\n{sizes}. Requests: {usage.requests} sent ({spend(usage)}), ", end="")
-    print(f"{usage.saved.requests} replayed.")
-    for note in report.notes:
-        print(inert(textwrap.fill(note, 100, subsequent_indent="  ")))
-
-
-def _row(summary: Summary, in_dollars: bool) -> list[str]:
-    score, gap, cells = summary.score, summary.difference, summary.cells
-    row = [one_line(summary.name, 40), "none", "incumbent" * summary.incumbent, "", "", ""]
-    if score is not None:
-        row[1] = f"{score.mean:.3f} [{score.low:.3f}, {score.high:.3f}]"
-    if gap is not None:
-        row[2] = f"{gap.mean:+.3f} [{gap.low:+.3f}, {gap.high:+.3f}]"
-        row[3] = "within noise" if gap.within_noise else "higher" if gap.mean > 0 else "lower"
-    if cells:
-        usd, tokens = (summary.cost_usd or 0) / cells, summary.usage.total_tokens / cells
-        row[4] = f"${usd:.{6 if usd else 0}f}" if in_dollars else f"{tokens:,.0f} tokens"
-        row[5] = f"{summary.seconds if summary.latency is None else summary.latency:.2f} s"
-    failures = summary.subject_failures, summary.metric_failures, summary.missing
-    return [*row, *map(_total, failures)]
-
-
-def _total(kinds: Mapping[str, int]) -> str:
-    return str(sum(kinds.values()) or "")

@@ -79,7 +79,7 @@ def load_examples(path: str | os.PathLike[str], model: type[M]) -> list[M]: ...
 def load_examples(path: str | os.PathLike[str], model: type[BaseModel] | None = None) -> list[Any]:
     """Read JSON Lines, a JSON array, or CSV with a header, and validate each as ``model``.
 
-    Without a model every value from CSV is text, exactly as it was written.
+    Without a model every value from CSV is text: 007 stays 007.
     """
     file = Path(path)
     suffix = file.suffix.lower()
@@ -92,7 +92,7 @@ def load_examples(path: str | os.PathLike[str], model: type[BaseModel] | None = 
     except OSError as error:
         raise ConfigError(f"Cannot read the examples in {file}: {error.strerror}.") from None
     try:
-        rows = _json_rows(text) if "json" in suffix else tables.rows(text, model)
+        rows = _json_rows(text) if "json" in suffix else list(tables.rows(text, model))
         found = [row if model is None else _validated(model, row, place) for place, row in rows]
     except ConfigError as error:
         raise ConfigError(f"{file}, {error}") from None

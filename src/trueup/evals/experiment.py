@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from trueup.calls.budget import Budget
@@ -18,6 +19,8 @@ from trueup.evals.judges import TIE, PairwiseJudge
 from trueup.evals.subjects import Variant, takes
 from trueup.evals.summary import Report, summarise
 from trueup.flow.driver import WORKERS
+
+ROUND = 8  # cells of the incumbent for each worker, before the others meet them
 
 
 def bench(
@@ -46,7 +49,10 @@ def bench(
     places = [(example, seed) for seed in seeds for example in known]
     with open_grid(len(places) * len(variants), workers, executor, budget, progress) as grid:
         if isinstance(metric, PairwiseJudge):
-            cells = _duels(grid, variants, incumbent, places, metric)
+            size = ROUND * workers
+            rounds = (places[start : start + size] for start in range(0, len(places), size))
+            duels = (_duels(grid, variants, incumbent, each, metric) for each in rounds)
+            cells = list(chain.from_iterable(duels))
         else:
             cells = grid.run(Order(each, *place, metric) for place in places for each in variants)
     return summarise(variants, incumbent, known, seeds, cells, grid.meter.total())

@@ -2,7 +2,8 @@
 
 Examples are resampled with random weights (the Bayesian bootstrap), beside half an example at
 each extreme. Without those, a few scores of 0 and 1 give intervals that are far too narrow. For
-such scores the interval of a mean is then Jeffreys'.
+such scores the interval of a mean is then Jeffreys'. Other scores do not fix their spread by
+their mean, so their intervals are widened a little, as Student's are.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from statistics import NormalDist, fmean
 CONFIDENCE = 0.95
 DRAWS = 2000
 MAX_RESAMPLED = 100  # distinct values; with more, the resampled mean is as good as normal
+WIDENING = 1.2  # Student's 97.5% point is about 1.96 * (1 + 1.2 / n)
 FEW = 10
 _PLACES = 12  # what lies beyond is rounding, and must not tell equal scores apart
 
@@ -54,7 +56,7 @@ def estimate(scores: Sequence[float]) -> Estimate | None:
     ends = floor, ceiling
     if len(scores) >= FEW and (reach := _reach(scores, mean)):
         ends = max(mean - reach, floor), min(mean + reach, ceiling)
-    return Estimate(*_interval(scores, ends), len(scores))
+    return Estimate(*_interval(scores, ends, widen=not set(scores) <= {0, 1}), len(scores))
 
 
 def difference(scores: Mapping[str, float], base: Mapping[str, float]) -> Difference | None:
@@ -69,7 +71,7 @@ def difference(scores: Mapping[str, float], base: Mapping[str, float]) -> Differ
         floor, ceiling = _scale([*scores.values(), *base.values()])
         centre, reach = 0.0, ceiling - floor
     counts = len(gaps), sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps)
-    return Difference(*_interval(gaps, (centre - reach, centre + reach)), *counts)
+    return Difference(*_interval(gaps, (centre - reach, centre + reach), widen=True), *counts)
 
 
 def _scale(scores: Sequence[float]) -> tuple[float, float]:
@@ -80,19 +82,22 @@ def _reach(values: Sequence[float], centre: float) -> float:
     return round(max(max(values) - centre, centre - min(values)), _PLACES)
 
 
-def _interval(values: Sequence[float], ends: tuple[float, float]) -> tuple[float, float, float]:
+def _interval(
+    values: Sequence[float], ends: tuple[float, float], *, widen: bool
+) -> tuple[float, float, float]:
     counts = Counter(round(value, _PLACES) for value in values)
     points, weights = zip(*sorted(counts.items()), *((end, 0.5) for end in ends), strict=True)
-    tail = (1 - CONFIDENCE) / 2
+    sigmas = NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * (1 + widen * WIDENING / len(values))
     if len(counts) > MAX_RESAMPLED:
         centre = fmean(points, weights)
         spread = fmean([(point - centre) ** 2 for point in points], weights)
-        margin = NormalDist().inv_cdf(1 - tail) * math.sqrt(spread / len(values))
+        margin = sigmas * math.sqrt(spread / len(values))
         low, high = centre - margin, centre + margin
     else:
         draws = zip(*map(_weights, weights, range(len(weights))), strict=True)
         means = sorted(sum(map(mul, draw, points)) / sum(draw) for draw in draws)
-        low, high = means[int(tail * DRAWS)], means[-1 - int(tail * DRAWS)]
+        beyond = int(NormalDist().cdf(-sigmas) * DRAWS)
+        low, high = means[beyond], means[-1 - beyond]
     mean = round(fmean(values), _PLACES)
     return mean, min(round(low, 6), mean), max(round(high, 6), mean)
 

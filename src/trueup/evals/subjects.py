@@ -14,7 +14,7 @@ from trueup.calls.functions import typed_plan
 from trueup.calls.loop import TextContract
 from trueup.calls.options import CallOptions
 from trueup.errors import ConfigError
-from trueup.evals.cells import CellContext, Subject
+from trueup.evals.cells import CellContext, Subject, as_data
 from trueup.evals.examples import Example, fields_of
 from trueup.flow import Dag, GraphError, values
 from trueup.flow.driver import Means, schedule
@@ -117,7 +117,7 @@ class Workflow:
         self._flow(examples[0].value)
 
     def _flow(self, example: Any) -> Flow:
-        return self.dag._flow([self._target], False, {**self.params, WHOLE: example})
+        return self.dag._flow([self._target], False, {**self.params, WHOLE: as_data(example)})
 
     @cached_property
     def _target(self) -> str:

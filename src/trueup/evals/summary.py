@@ -18,6 +18,7 @@ from trueup.evals.cells import Cell, Seed, Status
 from trueup.evals.examples import Example
 from trueup.evals.statistics import CONFIDENCE, FEW, Difference, Estimate, difference, estimate
 from trueup.evals.subjects import Variant
+from trueup.evals.text import as_text
 from trueup.usage import Usage, merged
 
 FORMAT = 1
@@ -61,6 +62,9 @@ class Report:
     disagreements: Sequence[str]  # ids of examples, the widest gap between variants first
     notes: Sequence[str]
     usage: Usage = field(compare=False)
+
+    def __str__(self) -> str:
+        return as_text(self)
 
     @property
     def is_complete(self) -> bool:
@@ -184,8 +188,8 @@ def _notes(
     compared = [each.difference for each in summaries if each.difference]
     if len(compared) > 1 and not all(each.within_noise for each in compared):
         yield (
-            f"Each of the {len(compared)} comparisons can fall outside the noise by chance, one "
-            "time in 20. Confirm a choice on new examples."
+            f"Each of the {len(compared)} comparisons passes the noise by chance 1 time in 20. "
+            "Confirm a choice on new examples."
         )
 
 

@@ -31,9 +31,9 @@ def rows(text: str, model: type[BaseModel] | None) -> Iterator[tuple[str, dict[s
     if not table:
         return
     (top, header), *body = table
-    names = _names(top, header)
+    names = _names(top, [_field(cell.strip(), model) for cell in header])
     for line, row in body:
-        if [cell.strip() for cell in row] == names:  # files were joined
+        if row == header:  # files were joined
             continue
         if len(row) < _width(names) or any(map(str.strip, row[len(names) :])):
             raise ConfigError(
@@ -44,7 +44,7 @@ def rows(text: str, model: type[BaseModel] | None) -> Iterator[tuple[str, dict[s
         pairs = list(zip(names, row, strict=False))
         if stray := next((cell for name, cell in pairs if not name and cell.strip()), None):
             raise ConfigError(f"line {line}: the column of {stray!r:.40} has no name. Name it.")
-        values = {name: cell for name, cell in pairs if name}
+        values = {name: cell if "\n" in cell else cell.rstrip(" ") for name, cell in pairs if name}
         yield f"line {line}", values if model is None else _fitted(values, model, line, delimiter)
 
 
@@ -85,14 +85,25 @@ def _delimiter(text: str) -> str:
 
 
 def _from_header(table: Table) -> Table:
-    """Leave out a title: lone cells that an empty line sets apart from a wider row."""
+    """Leave out a title: lone cells that # or an empty line sets apart from a wider row."""
     filled = [sum(bool(cell.strip()) for cell in row) for _, row in table[:HEAD]]
     wide = next((index for index, size in enumerate(filled) if size > 1), 0)
-    return table[wide:] if wide and table[wide][0] > table[wide - 1][0] + 1 else table
+    is_comment = all(row[0].startswith("#") for _, row in table[:wide])
+    return table[wide:] if is_comment or table[wide][0] > table[wide - 1][0] + 1 else table
 
 
-def _names(line: int, header: list[str]) -> list[str]:
-    names = [cell.strip() for cell in header]
+def _field(column: str, model: type[BaseModel] | None) -> str:
+    """A column such as "Order ID" is the model's order_id."""
+    names = [field.alias or name for name, field in model.model_fields.items()] if model else []
+    alike = (name for name in names if _bare(name) == _bare(column))
+    return column if column in names else next(alike, column)
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()
+
+
+def _names(line: int, names: list[str]) -> list[str]:
     if twice := [name for name, times in Counter(names).items() if name and times > 1]:
         raise ConfigError(f"line {line}: two columns are named {twice[0]!r}. Rename one.")
     if value := next((name for name in names if _VALUE.fullmatch(name)), None):

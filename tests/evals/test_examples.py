@@ -1,0 +1,86 @@
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+from trueup import ConfigError
+from trueup.evals import Variant, bench, load_examples
+
+ROWS = [{"text": "Late, again; café", "code": "007"}, {"text": 'A "box"\n=1+1', "code": ""}]
+COMMAS = 'text,code\n"Late, again; café",007\n"A ""box""\n=1+1",\n'
+LINES = '{"text": "Late, again; café", "code": "007"}\n{"text": "A \\"box\\"\\n=1+1", "code": ""}\n'
+
+
+class Row(BaseModel):
+    count: int = 5
+    urgent: bool
+    order: str | None
+
+
+def loaded(name, text, *model):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return load_examples(name, *model)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("plain.csv", COMMAS),
+        ("WINDOWS.CSV", "\ufeff" + COMMAS.replace("\n", "\r\n")),
+        ("semicolons.csv", 'text;code\n"Late, again; café";007\n"A ""box""\n=1+1";\n'),
+        ("tabs.tsv", 'text\tcode\nLate, again; café\t007\n"A ""box""\n=1+1"\t'),
+        ("declared.csv", "sep=,\n" + COMMAS),
+        ("titled.csv", "Tickets of May,\n,\n" + COMMAS + ",\n\n"),
+        ("commented.csv", "# Exported today\n" + COMMAS),
+        ("padded.csv", 'text , code,,\n"Late, again; café", 007 ,,\n\n"A ""box""\n=1+1",,,\n'),
+        ("plain.jsonl", LINES),
+        ("windows.jsonl", "\ufeff" + LINES.replace("\n", "\r\n\r\n")),
+        ("array.json", "[" + LINES.replace("\n", ",\n", 1) + "]"),
+    ],
+)
+def test_a_file_is_read_as_people_save_it_and_text_stays_text(name, text):
+    assert loaded(name, text) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.csv", "text,code\nLate, again,7\n", "line 2: this row has 3 values"),
+        ("a.csv", "text,code\nLate\n", "line 2: this row has 1 values"),
+        ("a.csv", "text\nLate\nLate, again\n", "line 3.*in quotes"),
+        ("a.csv", "text,text\na,b\n", "two columns are named 'text'"),
+        ("a.csv", ",text\n0,a\n", "has no name"),
+        ("a.csv", "Late,7\nEarly,8\n", "must name the columns"),
+        ("a.csv", "a,b;c\nd,e;f\n", "separated by ',' or by ';'"),
+        ("a.csv", 'text,code\n"Late,7\nEarly,8\n', "line 2: a quote"),
+        ("a.csv", "text\ncafé\n".encode("cp1252"), "Save it as UTF-8"),
+        ("a.csv", "text,code\n", "no examples"),
+        ("a.jsonl", '{"a": 1}\n\n{"a": 2,}\n', "line 3: this is not JSON"),
+        ("a.jsonl", '{"a": 1}\n{"a": 1, "a": 2}\n', "line 2: the field 'a' is given twice"),
+        ("a.json", '{"examples": [1, 2]}', "one example or hold many"),
+        ("a.json", "[" * 100_000, "line 1"),
+        ("a.xlsx", "", "Save them as"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_an_ambiguous_file_gets_a_message_that_names_the_cause(name, text, cause):
+    with pytest.raises(ConfigError, match=f"{name}.*{cause}"):
+        loaded(name, text)
+
+
+def test_a_model_gives_csv_its_types():
+    assert loaded("a.csv", "COUNT,Urgent?,order\n2,TRUE,007\n,no,\n", Row) == [
+        Row(count=2, urgent=True, order="007"),
+        Row(urgent=False, order=None),
+    ]
+    with pytest.raises(ConfigError, match=r"line 2: urgent: .*'perhaps'"):
+        loaded("a.csv", "urgent,order\nperhaps,\n", Row)
+    with pytest.raises(ConfigError, match="decimals or thousands"):
+        loaded("a.csv", "count;urgent;order\n1.000;no;\n", Row)
+
+
+def test_an_example_has_one_id_from_any_kind_of_file():
+    loaded("a.csv", COMMAS)
+    variants = [Variant("a", lambda example, ctx: 1)]
+    reports = [bench(variants, given, lambda e, o: o) for given in ("a.csv", Path("a.csv"), ROWS)]
+    assert reports[0] == reports[1] == reports[2]
