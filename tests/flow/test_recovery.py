@@ -82,9 +82,10 @@ def start(project, *arguments):
     )
 
 
-def wait_for(condition):
+def wait_for(process, condition):
     deadline = time.monotonic() + 60
     while not condition():
+        assert process.poll() is None or condition(), process.communicate()
         assert time.monotonic() < deadline
         time.sleep(0.001)
 
@@ -113,7 +114,8 @@ def test_a_kill_loses_no_finished_call_and_repeats_no_effect(project, tmp_path):
         process = start(project, "run", "flow.py", "-j", "3")
         # Some way after a random request, so that kills fall all over a run on any machine.
         requests = chance.randrange(21)
-        wait_for(lambda: len(server.seen) >= requests and list(root.glob(".trueup/runs/*")))  # noqa: B023
+        wait_for(process, lambda root=root: list(root.glob(".trueup/runs/*")))
+        wait_for(process, lambda requests=requests: len(server.seen) >= requests)
         time.sleep(chance.uniform(0, seconds / 10))
         process.kill()
         process.communicate()
@@ -167,7 +169,7 @@ def test_two_processes_resuming_one_run_do_no_work_twice(project):
     gate = threading.Event()
     project.server.script = lambda seen: gate.wait(60) and Answer(served(seen))
     first = start(project, "resume", "flow.py", "--json")
-    wait_for(lambda: project.server.seen)
+    wait_for(first, lambda: project.server.seen)
     second = start(project, "resume", "flow.py", "--json")
     assert f"Waiting for process {first.pid}" in second.stderr.readline()
     assert project.json("runs")[0]["status"] == "running"
@@ -184,7 +186,7 @@ def test_ctrl_c_waits_for_no_reply_and_the_run_resumes(project):
     write(project.root, {"flow.py": FLOW})
     project.server.script = [Stall()]
     process = start(project, "run", "flow.py")
-    wait_for(lambda: project.server.seen)
+    wait_for(process, lambda: project.server.seen)
     process.send_signal(signal.SIGINT)
     assert "trueup resume flow.py" in process.communicate(timeout=60)[1]
     assert process.returncode == 130
