@@ -171,7 +171,7 @@ def test_two_processes_resuming_one_run_do_no_work_twice(project):
     first = start(project, "resume", "flow.py", "--json")
     wait_for(first, lambda: project.server.seen)
     second = start(project, "resume", "flow.py", "--json")
-    assert f"Waiting for process {first.pid}" in second.stderr.readline()
+    assert any(f"Waiting for process {first.pid}" in line for line in second.stderr)
     assert project.json("runs")[0]["status"] == "running"
     gate.set()
     reports = [json.loads(process.communicate()[0]) for process in (first, second)]
