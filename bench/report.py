@@ -27,7 +27,20 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.browser import launched, open_page
 
 MODELS = {"default": "openai/gpt-5", "writer": "anthropic/claude-sonnet-4-5"}
-WORDS = "order parcel refund card late broken invoice login charged twice missing help".split()
+WORDS = [
+    "order",
+    "parcel",
+    "refund",
+    "card",
+    "late",
+    "broken",
+    "invoice",
+    "login",
+    "charged",
+    "twice",
+    "missing",
+    "help",
+]
 
 
 class Ticket(BaseModel):

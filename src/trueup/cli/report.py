@@ -31,7 +31,13 @@ from trueup.store.protocol import Store
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("subject", nargs="*", metavar="FLOW|RUN|FOLDER|LOG", help=subjects.HELP)
-    add("-o", "--output", default="report.html", metavar="FILE", help="default: report.html")
+    add(
+        "-o",
+        "--output",
+        default="report.html",
+        metavar="FILE",
+        help="default: report.html; - for standard output",
+    )
     add("-d", "--cache-dir", metavar="DIR", help="also look for recordings here")
 
 
@@ -42,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
     stores: list[Store] = [inputs.existing_store(options.cache_dir)] if options.cache_dir else []
     page = _page(options.subject, stores)
     if options.output == "-":
-        sys.stdout.write(page)
+        sys.stdout.write(inert(page))
         return 0
     try:
         output.parent.mkdir(parents=True, exist_ok=True)

@@ -15,11 +15,11 @@ from trueup.store.recording import Exchange, Recording
 
 
 def report_recordings(store: Store) -> str:
-    view, damaged = View(Texts(), "recordings", os.path.basename(str(store))), 0
     with shelf.store_errors(f"list {store}"):
         keys = sorted(shelf.keys(store))
     if not keys:
         raise ConfigError(f"There are no recordings in {store}. Name the folder of cache_dir=.")
+    view, damaged = View(Texts(), "recordings", os.path.basename(str(store)), len(keys)), 0
     for key in keys:
         try:
             recording = shelf.load(store, key)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 import time
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trueup import credentials
+from trueup.errors import ConfigError
 from trueup.events import envelope
 from trueup.events.envelope import Event
 from trueup.events.journal import Journal
@@ -20,6 +22,8 @@ from trueup.report.texts import Texts
 from trueup.report.view import Call, View, render
 from trueup.store.protocol import Store
 from trueup.store.recording import TIME
+
+Origins = dict[str | None, tuple[str, str]]  # by an event's id: who sent it, and its type
 
 
 @dataclass
@@ -34,8 +38,7 @@ def report_log(log: Log, stores: Sequence[Store] = ()) -> str:
     address = log.address
     is_file = os.path.isabs(address)
     title = os.path.basename(address) if is_file else credentials.public_url(address)
-    view = View(Texts(), "log", title)
-    origins: dict[str | None, tuple[str, str]] = {}  # by id: the consumer that sent it, its type
+    origins: Origins = {}
     attempts: dict[tuple[Any, ...], _Attempt] = {}
     with Journal(log) as journal:
         consumers = status(journal)
@@ -50,6 +53,12 @@ def report_log(log: Log, stores: Sequence[Store] = ()) -> str:
                     attempt.repairs.append(_message(event))
                 elif event.type != envelope.STARTED:
                     attempt.last = event
+    if not origins and not attempts and not consumers:
+        raise ConfigError(
+            f"{title} holds no event. Name an event log, as `trueup dispatch` writes."
+        )
+    calls = sum(_is_call(attempt.last) for attempt in attempts.values() if attempt.last)
+    view = View(Texts(), "log", title, calls)
     _add_consumers(view, consumers, origins)
     latest = {name[:3]: attempt for name, attempt in attempts.items()}
     for name, attempt in attempts.items():
@@ -60,9 +69,7 @@ def report_log(log: Log, stores: Sequence[Store] = ()) -> str:
     return render([view])
 
 
-def _add_consumers(
-    view: View, consumers: list[Status], origins: dict[str | None, tuple[str, str]]
-) -> None:
+def _add_consumers(view: View, consumers: list[Status], origins: Origins) -> None:
     for each in consumers:
         counts = {"done": each.done, "failed": len(each.failures), "pending": each.pending}
         counts["waiting"] = each.waiting
@@ -75,11 +82,7 @@ def _add_consumers(
 
 
 def _add(
-    view: View,
-    attempt: _Attempt,
-    origins: dict[str | None, tuple[str, str]],
-    stores: Sequence[Store],
-    is_latest: bool,
+    view: View, attempt: _Attempt, origins: Origins, stores: Sequence[Store], is_latest: bool
 ) -> None:
     first, last = attempt.first, attempt.last
     node, start = first.meta["consumer"], first.seconds
@@ -91,12 +94,16 @@ def _add(
     step["seconds"] = round(max(last.seconds - start, 0), 6)
     step["status"] = "retrying" if not last.is_outcome else "failed" if last.error else "done"
     calls = []
-    if last.meta.keys() & {"usage", "recording"}:
+    if _is_call(last):
         calls.append(call := _call(last, stores))
         call.start, call.seconds = start, step["seconds"]
         if call.exchange is None:
             call.notes += (f"A reply was rejected. {message}" for message in attempt.repairs)
     return view.add_step(step, calls, _message(last))
+
+
+def _is_call(event: Event) -> bool:
+    return "usage" in event.meta or "recording" in event.meta
 
 
 def _call(event: Event, stores: Sequence[Store]) -> Call:
@@ -109,12 +116,14 @@ def _call(event: Event, stores: Sequence[Store]) -> Call:
         key=key if isinstance(key, str) else None,
         cached=meta.get("cached") is True,
         error=str(event.error.get("kind")) if event.error else "",
+        choices=[f"thread {event.thread}"],
+        answer="" if event.error else json.dumps(event.payload, ensure_ascii=False),
         is_retry=meta.get("attempt", 1) > 1 or meta.get("replay", 0) > 0,
     )
     call.look_up(stores, time.strftime(TIME, time.gmtime(event.seconds + 1)))
     if call.cached:  # the log has only what was spent
         call.usage = Bill.of(call.exchange.usage) if call.exchange else Bill(1, unpriced=1)
-    elif call.usage.unpriced and call.repairs:
+    elif call.usage.unpriced and call.repairs:  # a part cannot be better known than the whole
         call.repairs = call.repairs._replace(priced_usd=0.0, unpriced=call.repairs.requests)
     return call
 
@@ -134,7 +143,7 @@ def _bill(usage: dict[str, Any]) -> Bill:
     return Bill._make([requests, *tokens, *rest])
 
 
-def _link(view: View, event: Event, origins: dict[str | None, tuple[str, str]]) -> None:
+def _link(view: View, event: Event, origins: Origins) -> None:
     """An event that no consumer sent enters the graph by its type."""
     for cause in event.meta.get("members") or [event.parent]:
         if cause in origins and "consumer" in event.meta:
@@ -144,7 +153,7 @@ def _link(view: View, event: Event, origins: dict[str | None, tuple[str, str]]) 
             view.edges[sender, event.meta["consumer"]] = None
 
 
-def _target(event: Event, origins: dict[str | None, tuple[str, str]]) -> str:
+def _target(event: Event, origins: Origins) -> str:
     cause = origins[event.parent][1] if event.parent in origins else "group"
     return f"{event.meta['consumer']}@{cause} {(event.parent or event.thread)[-8:]}"
 

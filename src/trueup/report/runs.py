@@ -34,10 +34,13 @@ def report_runs(first: Run, second: Run, stores: Sequence[Store] = ()) -> str:
     texts, found = Texts(), compare.diff(first, second)
     views = [_view(texts, first, _before(first), stores), _view(texts, second, [first], stores)]
     groups = {"changed": found.changed, "added": found.added, "removed": found.removed}
+    # A map whose items differ has no more to show than they do.
+    by_item = {node_of(target) for own in groups.values() for target in own if "@" in target}
     results = [
         [target, how, *(texts.add(_result(run, target)) for run in (first, second))]
         for how, targets in groups.items()
         for target in targets
+        if target not in by_item or _result(first, target) or _result(second, target)
     ]
     return render(views, {"results": results, "unchanged": found.unchanged})
 
@@ -46,7 +49,7 @@ def _view(texts: Texts, run: Run, earlier: Iterable[Run], given: Sequence[Store]
     profile = run_profile(run)
     ran = profile["run"] or {}
     facts = {name: ran[name] for name in ("id", "status", "params")}
-    view = View(texts, "run", profile["flow"], **facts)
+    view = View(texts, "run", profile["flow"], ran["calls"], **facts)
     for name, node in ran["nodes"].items():
         kind = profile["nodes"][name]["kind"]
         view.nodes[name] = {"kind": kind, "status": node["status"], "standing": standing(node)}

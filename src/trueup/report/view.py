@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from trueup.errors import StoreError
+from trueup.errors import ConfigError, StoreError
 from trueup.flow.bills import Bill, total
 from trueup.report.page import page
 from trueup.report.texts import Texts
@@ -17,6 +17,9 @@ from trueup.store.protocol import Store
 from trueup.store.recording import Exchange, Recording
 
 Data = dict[str, Any]
+
+MAX_CALLS = 100_000
+MAX_PLAIN_STEPS = 20_000  # that succeeded with no call, and so only fill the timeline
 
 _PARTS = ("model.js", "answer.js", "graph.js", "timeline.js", "calls.js", "compare.js", "report.js")
 _ASSETS = [f"assets/{name}" for name in ("report.css", *_PARTS)]
@@ -47,6 +50,7 @@ class Call:
     choices: Sequence[str] = ()
     request: Mapping[str, Any] | None = None
     exchange: Exchange | None = None
+    answer: str = ""  # if it is known without the recording
     notes: list[str] = field(default_factory=list)
 
     def look_up(self, stores: Sequence[Store], recorded_by: str) -> None:
@@ -89,7 +93,13 @@ class Call:
 class View:
     """``kind`` is run, recordings or log."""
 
-    def __init__(self, texts: Texts, kind: str, title: str, **facts: Any) -> None:
+    def __init__(self, texts: Texts, kind: str, title: str, calls: int, **facts: Any) -> None:
+        if calls > MAX_CALLS:
+            raise ConfigError(
+                f"{title} has {calls:,} calls, and a page holds up to {MAX_CALLS:,}. For figures, "
+                "use `trueup describe`, `trueup cache list` or `trueup events`."
+            )
+        self._plain_steps = 0
         self.texts = texts
         self.nodes: dict[str, Data] = {}
         self.edges: dict[tuple[str, str], None] = {}
@@ -101,6 +111,10 @@ class View:
 
     def add_step(self, step: Data, calls: Sequence[Call], message: str = "") -> None:
         """A step has a ``node``, ``target``, ``status``, ``start``, ``seconds`` and ``attempt``."""
+        if not calls and step["status"] == "done":
+            self._plain_steps += 1
+            if self._plain_steps > MAX_PLAIN_STEPS:
+                return
         self.calls += ({"step": len(self.steps), **self._call(call)} for call in calls)
         self.steps.append(step | _given({"message": self.texts.add(message)}))
 
@@ -111,6 +125,7 @@ class View:
     def data(self) -> Data:
         nodes = [{"name": name, **node} for name, node in self.nodes.items()]
         lists = {name: getattr(self, name) for name in ("steps", "calls", "unfinished", "warnings")}
+        lists["undrawn"] = max(self._plain_steps - MAX_PLAIN_STEPS, 0)
         return {**self.facts, "nodes": nodes, "edges": list(self.edges), **lists}
 
     def _call(self, call: Call) -> Data:
@@ -119,6 +134,7 @@ class View:
         data = {name: getattr(call, name) for name in plain}
         data |= {"key": (call.key or "")[:16], "bills": call.bills(), "diff": add(call.diff)}
         data["notes"] = list(map(add, call.notes))
+        data["accepted"] = add((call.exchange and call.exchange.accepted) or call.answer)
         if call.request is not None:
             settings = {name: value for name, value in call.request.items() if name != "messages"}
             data["settings"] = add(json.dumps(settings, ensure_ascii=False))
@@ -140,7 +156,6 @@ class View:
                 )
                 for attempt in exchange.attempts
             ]
-            data["accepted"] = add(exchange.accepted or "")
             data["failure"] = add(exchange.failure[1] if exchange.failure else "")
             data["tools"] = (exchange.details or {}).get("tool_counts")
         return _given(data)

@@ -9,24 +9,25 @@ function answer(view, unit, filter) {
       stat([mark, label], figure.endsWith(" tokens") ? [figure.slice(0, -7), h("small", " tokens")] : figure, bill[REQUESTS] ? note : "none"));
   };
   const part = (cause, kind) => {
-    const bill = sum[cause], share = unit.of(sum.spent) > 0 && `, ${percent(unit.of(bill) / unit.of(sum.spent))}`;
+    // Where the whole has a cost, requests with no reply are in it as free.
+    const bill = isKnown(sum.spent) ? sum[cause].with(UNANSWERED, 0) : sum[cause];
+    const share = unit.of(bill) > 0 && `, ${percent(unit.of(bill) / unit.of(sum.spent))}`;
     return tile(CAUSES[cause].title, bill, [counted(bill[REQUESTS], "request"), share], CAUSES[cause].tone, kind);
   };
   const isFolder = view.kind === "recordings";
+  if (!sum.calls) return h("section.card.answer", h("p.lead", "No call to a model was made."), caveats(view));
   return h("section.card.answer",
     h("p.lead", sentences(view, unit)),
     h("div.tiles",
-      h("div.major",
-        tile(isFolder ? "Cost to record" : "Spent", sum.spent, `${counted(sum.spent[REQUESTS], "request")}, ${unit.other(sum.spent)}`, null, "live"),
-        !isFolder && tile("Saved by replay", sum.saved, `${whole(sum.hits)} of ${counted(sum.calls, "call")}`, "saved", "replayed")),
-      h("div.minor", part("first", "live"), part("repairs", "repaired"), !isFolder && part("retries", "retried"), part("failed", "failed"))),
+      tile(isFolder ? "Cost to record" : "Spent", sum.spent, `${counted(sum.spent[REQUESTS], "request")}, ${unit.other(sum.spent)}`, null, "live"),
+      h("div.parts", part("first", "live"), part("repairs", "repaired"), !isFolder && part("retries", "retried"), part("failed", "failed")),
+      !isFolder && tile("Saved by replay", sum.saved, `${whole(sum.hits)} of ${counted(sum.calls, "call")}`, "saved", "replayed")),
     both > 0 && causeBar(sum, unit, both),
-    caveats(view).map((text) => h("p.caveat", text)));
+    caveats(view));
 }
 
 function sentences(view, unit) {
   const { sum } = view, spent = unit.of(sum.spent), strong = (text) => h("strong", text);
-  if (!sum.calls) return "No call to a model was made.";
   if (!sum.spent[REQUESTS]) {
     return sum.hits === sum.calls ? ["Nothing was spent. Every call was replayed, which saved ", strong(unit.show(sum.saved)), "."] : "No request was sent.";
   }
@@ -41,6 +42,8 @@ function sentences(view, unit) {
     unit.of(sum.saved) > 0 && ["Replay saved ", strong(unit.show(sum.saved).replace("≥", "at least")), "."]];
 }
 
+const misses = (view) => groups(view.calls, (call) => (call.miss ? [call.miss] : []));
+
 function caveats(view) {
   const { spent } = view.sum, list = [...view.warnings];
   const models = groups(view.calls, (call) => (call.spent[UNPRICED] ? [call.model] : [])).map((group) => group.name);
@@ -48,7 +51,7 @@ function caveats(view) {
   if (spent[UNPRICED]) list.push(`The cost of ${counted(spent[UNPRICED], "request")} is unknown: no price is listed, or no usage was reported (${models.join(", ")}).`);
   if (spent[UNANSWERED]) list.push(`${counted(spent[UNANSWERED], "request")} got an error and no reply. Such requests count as free, though a provider may bill one that timed out.`);
   if (open) list.push(`${counted(open, "attempt")} began and did not end. What was spent there is unknown, and is not counted.`);
-  return list;
+  return list.map((text) => h("p.caveat", text));
 }
 
 const numberColumn = (title, value, kind = "num", format = whole) => ({ title, kind, value, cell: (row) => format(value(row)) });
@@ -78,18 +81,21 @@ function nodeTable(view, unit, filter) {
 
 function reasons(view, unit, filter) {
   const live = view.calls.filter((call) => !call.cached), spent = spendColumn(unit, inUnit(unit, "Spent"));
-  const card = (title, columns, rows, pick, least = 1) =>
-    rows.length >= least && section(title, table(columns, rows, { sort: columns.length - 1, size: 5, pick }));
+  const card = (title, columns, rows, pick) =>
+    rows.length > 0 && h("section", h("h2", title), table(columns, rows, { sort: columns.length - 1, size: 5, pick }));
   const calls = numberColumn("Calls", (row) => row.calls);
   const costly = [...live].sort((a, b) => unit.of(b.spent) - unit.of(a.spent)).slice(0, 5).filter((call) => unit.of(call.spent) > 0);
   const target = { ...nameColumn("Call"), value: null, cell: (call) => [call.step.target, " ", outcome(call)] };
+  const problem = { ...nameColumn("Field and error"), cell: (row) => h("span", { title: row.example }, row.name, " ", h("span.soft", row.example)) };
   const cards = [
     card("Costliest calls", [target, spent], costly, (call) => filter({ call })),
-    card("Why calls were not replayed", [nameColumn("Cause"), calls, spent], groups(live, (call) => (call.miss ? [call.miss] : [])), (row) => filter({ miss: row.name })),
-    card("Why replies were rejected", [nameColumn("Field and error"), calls, spendColumn(unit, inUnit(unit, "Asking again"))], rejections(live), (row) => filter({ problem: row.name, kind: "live" })),
-    card("By model", [nameColumn("Model"), calls, spent], groups(live, (call) => [call.model]), (row) => filter({ model: row.name, kind: "live" }), 2),
+    card("Why calls were not replayed", [nameColumn("Cause"), calls, spent], misses(view), (row) => filter({ miss: row.name })),
+    card("Why replies were rejected", [problem, calls, spendColumn(unit, inUnit(unit, "Asking again"))], rejections(live), (row) => filter({ problem: row.name, kind: "live" })),
+    card("By model", [nameColumn("Model"), calls, spent], groups(live, (call) => [call.model]), (row) => filter({ model: row.name, kind: "live" })),
+    card(view.kind === "log" ? "By thread" : "By prompt variant", [nameColumn(view.kind === "log" ? "Thread" : "Variant"), calls, spent],
+      groups(live, (call) => call.choices ?? []), (row) => filter({ choice: row.name, kind: "live" })),
   ].filter(Boolean);
-  return cards.length > 0 && h("div.columns", cards);
+  return cards.length > 0 && h("div.card.reasons", cards);
 }
 
 // Each kind of problem, with the cost of the replies that followed one.
@@ -97,12 +103,11 @@ function rejections(calls) {
   const found = new Map();
   for (const call of calls) {
     for (const name of call.problems) {
-      if (!found.has(name)) found.set(name, { name, calls: 0, spent: noBill() });
+      const own = (reply) => reply.problems?.find((problem) => problemName(problem) === name);
+      if (!found.has(name)) found.set(name, { name, example: gist(textAt(own(call.replies.find(own))[2])), calls: 0, spent: noBill() });
       const row = found.get(name);
       row.calls++;
-      call.replies.slice(1).forEach((reply, before) => {
-        if (call.replies[before].problems?.some((problem) => problemName(problem) === name)) addTo(row.spent, reply.bill);
-      });
+      call.replies.slice(1).forEach((reply, before) => own(call.replies[before]) && addTo(row.spent, reply.bill));
     }
   }
   return [...found.values()];

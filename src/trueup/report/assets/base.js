@@ -100,7 +100,7 @@ function table(columns, rows, { sort = null, open, pick, size = PAGE_SIZE, empty
     shown = Math.min(shown + number, sorted.length);
     const left = sorted.length - shown;
     fill(foot, !sorted.length && empty,
-      left > 0 && h("button", { onclick: () => more(4 * PAGE_SIZE) }, `Show ${whole(Math.min(left, 4 * PAGE_SIZE))} more of ${whole(left)}`));
+      left > 0 && h("button", { onclick: () => more(4 * PAGE_SIZE) }, left > 4 * PAGE_SIZE ? `Show ${4 * PAGE_SIZE} more of ${whole(left)}` : `Show ${left} more`));
   }
 
   element.show = (given) => {

@@ -16,6 +16,7 @@ const FILTERS = {
   target: { test: (call, target) => call.step.target === target, label: (target) => target },
   call: { test: (call, one) => call === one, label: (call) => `One call of ${call.step.target}` },
   miss: { test: (call, miss) => call.miss === miss, label: (miss) => miss },
+  choice: { test: (call, choice) => call.choices?.includes(choice), label: (choice) => choice },
   problem: { test: (call, name) => call.problems.includes(name), label: (name) => `Rejected for ${name}` },
 };
 
@@ -77,6 +78,8 @@ function callList(view, unit) {
     const given = Object.entries(chosen).filter(([, value]) => value);
     const calls = searched(view.calls.filter((call) => given.every(([name, value]) => FILTERS[name].test(call, value))), search.value);
     const sum = totals(calls), count = calls.length < view.calls.length ? `${whole(calls.length)} of ` : "";
+    // While a list shrinks under the reader's eyes, the page must not jump.
+    element.style.minHeight = count ? "calc(100vh - 24px)" : "";
     for (const each of menus) each.value = chosen[each.name] ?? "";
     fill(summary, h("span", `${count}${counted(view.calls.length, "call")}`, sum.spent[REQUESTS] > 0 && `, spent ${unit.show(sum.spent)}`, sum.hits > 0 && `, saved ${unit.show(sum.saved)}`),
       given.filter(([name]) => FILTERS[name].label).map(([name, value]) =>

@@ -12,10 +12,7 @@ function comparison([first, second], { results, unchanged }, unit) {
   const nodesOf = (view) => new Map(view.nodes.map((node) => [node.name, node])), [old, now] = [nodesOf(first), nodesOf(second)];
   const rows = [...new Set([...now.keys(), ...old.keys()])].map((name) => ({ name, a: old.get(name) ?? NOTHING, b: now.get(name) ?? NOTHING, differing: 0 }));
   const byName = new Map(rows.map((row) => [row.name, row]));
-  for (const [target] of results) {
-    const row = byName.get(target.split("@")[0]);
-    if (target.includes("@") || !row.differing) row.differing++; // a map as a whole follows its items
-  }
+  for (const [target] of results) byName.get(target.split("@")[0]).differing++;
   const most = largest(rows, ({ a, b }) => Math.max(unit.of(unreplayed(a)), unit.of(unreplayed(b))));
   const delta = (title, billOf, kind) => {
     const amount = ({ a, b }) => change(billOf(a), billOf(b));
@@ -36,13 +33,13 @@ function comparison([first, second], { results, unchanged }, unit) {
     { title: "In B", value: ([, how]) => how, cell: ([, how]) => badge(how, { added: "good", removed: "bad" }[how] ?? "warn") },
     { title: "", kind: "grow", cell: ([, , a, b]) => h("span.soft", gist(textAt(b || a))) },
   ];
-  const side = (title, place) => h("div", h("h3", title), h("pre", textAt(place) || h("span.soft", "(no result of its own)")));
-  const amount = change(first.sum.spent, second.sum.spent), cause = groups(second.calls, (call) => (call.miss ? [call.miss] : [])).sort((a, b) => unit.of(b.spent) - unit.of(a.spent))[0];
+  const side = (title, place) => h("div", h("h3", title), h("pre", textAt(place) || h("span.soft", "(nothing stored)")));
+  const amount = change(first.sum.spent, second.sum.spent), cause = misses(second).sort((a, b) => unit.of(b.spent) - unit.of(a.spent))[0];
   const verdict = amount == null ? "The difference in cost is unknown. " : Math.abs(amount) < 1e-9 ? "Both runs spent the same. "
     : ["B spent ", h("strong", `${unit.figure(Math.abs(amount))} ${amount > 0 ? "more" : "less"}`), " than A. "];
   return [
     h("section.card.answer",
-      h("p.lead", verdict, cause && [`The largest cause of its spend, with ${counted(cause.calls, "call")}: `, h("strong", cause.name), "."]),
+      h("p.lead", verdict, cause && unit.of(cause.spent) > 0 && [`It paid most, ${unit.show(cause.spent)}, for the cause “`, h("strong", cause.name), "”."]),
       h("div.stats", pair("Spent", (sum) => sum.spent), pair("With no replay", unreplayed), pair("Repairs", (sum) => sum.repairs),
         stat("Results that differ", whole(results.length), `${whole(unchanged)} are the same`))),
     section(["Node by node", legend(Object.values(CAUSES))], table(columns, rows, { sort: 4, size: 12 })),

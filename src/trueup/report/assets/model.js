@@ -52,7 +52,7 @@ const problemName = ([where, code]) => `${where ? `${where.replace(/\[\d+\]/g, "
 function prepare(view) {
   for (const step of view.steps) step.calls = [];
   for (const call of view.calls) {
-    call.step = view.steps[call.step ?? 0];
+    call.step = view.steps[call.step];
     call.step.calls.push(call);
     call.bills ??= {};
     call.spent = call.cached ? noBill() : Object.values(call.bills).reduce(addTo, noBill());

@@ -49,7 +49,7 @@ function timeline(view, unit, filter) {
     Object.assign(canvas, { width: width * devicePixelRatio, height: (height + 22) * devicePixelRatio });
     pen.scale(devicePixelRatio, devicePixelRatio);
     const colour = (name) => { // a canvas cannot resolve light-dark() itself
-      canvas.style.color = `var(--${name === "plain" ? "soft" : name})`;
+      canvas.style.color = `var(--${{ plain: "soft", warn: "amber" }[name] ?? name})`;
       return getComputedStyle(canvas).color;
     };
     const colours = Object.fromEntries([...depth, "line", "soft", "text", "well"].map((name) => [name, colour(name)]));
@@ -123,7 +123,8 @@ function timeline(view, unit, filter) {
   new ResizeObserver(draw).observe(canvas);
   canvas.draw = draw;
   const left = active.length - nodes.length;
-  return section(["Timeline", key], h("div.timeline", canvas, tip), left > 0 && h("div.more", `${counted(left, "node")} that spent less and took less time are not drawn.`));
+  const undrawn = [left > 0 && `${counted(left, "node")} that spent less`, view.undrawn > 0 && `${counted(view.undrawn, "attempt")} that made no call`].filter(Boolean);
+  return section(["Timeline", key], h("div.timeline", canvas, tip), undrawn.length > 0 && h("div.more", `Not drawn: ${undrawn.join(", and ")}.`));
 }
 
 function niceInterval(seconds) {
