@@ -1,0 +1,15 @@
+"""One rule set for workflows, applied wherever a workflow is met. See docs/guards.md."""
+
+from trueup.flow.guards.findings import Finding, GuardError, GuardWarning
+from trueup.flow.guards.rings import Started, check, inspecting, registered, starting
+
+__all__ = [
+    "Finding",
+    "GuardError",
+    "GuardWarning",
+    "Started",
+    "check",
+    "inspecting",
+    "registered",
+    "starting",
+]
