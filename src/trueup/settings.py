@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ class Settings(NamedTuple):
     api_key_env: str | None = None
     cache_dir: str | None = None
     run: Mapping[str, Any] | None = None
+    flows: Sequence[str] = ()
 
     @property
     def recordings(self) -> Path | None:
@@ -41,6 +42,12 @@ def project_root(start: Path | None = None) -> Path:
     """The nearest folder with a pyproject.toml, or else ``start``."""
     start = (start or Path.cwd()).absolute()
     return next((f for f in (start, *start.parents) if (f / "pyproject.toml").is_file()), start)
+
+
+def flow_file(flow: str) -> str | None:
+    """The file of ``flow.py`` or ``flow.py:name``. ``None`` for ``module:name``."""
+    found = re.fullmatch(r"(.+\.py)(:\w+)?", flow)
+    return found[1] if found else None
 
 
 def state_folder(root: Path | None = None) -> Path:
@@ -64,7 +71,10 @@ def load_settings(start: Path | None = None) -> Settings:
                 f"{file}: [tool.trueup] has no setting {name!r}. It has: {', '.join(names)}."
             )
         kind, wording = (dict, "a table") if name == "run" else (str, "text, in quotes")
-        if not isinstance(value, kind):
+        if name == "flows":
+            if not isinstance(value, list) or not all(isinstance(v, str) and v for v in value):
+                raise ConfigError(f'{file}: flows must be a list, as in ["flow.py", "module:dag"].')
+        elif not isinstance(value, kind):
             raise ConfigError(f"{file}: {name} under [tool.trueup] must be {wording}.")
     if not re.fullmatch(r"[A-Z_][A-Z\d_]*|\w{1,19}", table.get("api_key_env", "NONE")):
         raise ConfigError(f"{file}: api_key_env must name a variable, and never hold the key.")

@@ -37,7 +37,7 @@ COMMANDS = {
     "redrive": "send a failed event round again",
     "archive": "move finished threads out of the log",
     "daemon": "serve the log on a Unix socket and HTTP",
-    "check": "find faults in consumer files",
+    "check": "find faults in workflows and consumer files",
     "graph": "draw a workflow, a run or some consumers",
     "doctor": "show which keys, extras, agent CLIs and folders are usable",
     "brief": "print the one-page guide for coding agents",

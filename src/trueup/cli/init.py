@@ -1,12 +1,19 @@
-"""Write a first workflow, its prompt and its data. No existing file is replaced."""
+"""Write a first workflow, its prompt and its data. No existing file is replaced.
+
+The workflow is listed under [tool.trueup], so that `trueup check` and pytest check it. With
+--hooks, a project that already lists its workflows gets only the hook.
+"""
 
 from __future__ import annotations
 
 import argparse
 import json
+import os
 import shlex
+import sys
 from pathlib import Path
 
+from trueup.cli import hooks
 from trueup.cli.output import inert, print_json
 from trueup.errors import ConfigError
 from trueup.settings import load_settings
@@ -67,18 +74,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", nargs="?", default=Path(), type=Path, help="default: this one")
     add("-m", "--model", help=f"default: model under [tool.trueup], else {MODEL}")
+    add("--hooks", action="store_true", help="install a git hook that runs `trueup check`")
     add("--json", action="store_true", help="print JSON")
 
 
 def run(options: argparse.Namespace) -> int:
-    model = options.model or load_settings(options.folder).model or MODEL
+    settings = load_settings(options.folder)
+    model = options.model or settings.model or MODEL
     files = {
         "flow.py": FLOW.replace("MODEL", json.dumps(model)),
         "prompts/sort.md": "Sort this support ticket, and sum it up in a line.\n\n{{ticket}}",
         "tickets.json": TICKETS,
     }
     found: dict[str, list[str]] = {"created": [], "kept": []}
-    for name, text in files.items():
+    only_hook = options.hooks and settings.flows
+    for name, text in () if only_hook else files.items():
         path = options.folder / name
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -89,6 +99,16 @@ def run(options: argparse.Namespace) -> int:
             raise ConfigError(f"Cannot write {path}: {error.strerror}.") from error
         found["created" if is_new else "kept"].append(str(path))
     command = f"trueup run {shlex.quote(str(options.folder / 'flow.py'))}"
+    project = settings.root / "pyproject.toml"
+    state = "edited" if project.exists() else "created"
+    if not settings.flows and hooks.list_flow(settings.root, options.folder / "flow.py"):
+        found.setdefault(state, []).append(os.path.relpath(project))
+    elif not settings.flows:
+        print(inert(f"List the workflow under flows in {project} yourself."), file=sys.stderr)
+    if options.hooks:
+        hook, is_new = hooks.install(settings.root)
+        found["created" if is_new else "kept"].append(os.path.relpath(hook))
+        command = "trueup check" if only_hook else command
     if options.json:
         print_json({**found, "next": [command]})
     else:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
 from trueup.calls.caller import LLMCaller
 from trueup.calls.options import count
-from trueup.flow import checkpoints, cleanup, compare, driver, effects, forecast
+from trueup.flow import checkpoints, cleanup, compare, driver, effects, forecast, guards
 from trueup.flow.classes import Classes
 from trueup.flow.declarations import Declarations
 from trueup.flow.driver import WORKERS, Means
@@ -138,7 +138,8 @@ class Dag:
                 f"{self.name!r} has no node {', '.join(gone)}. Undo that, or start a new run."
             )
         scope = asked["targets"], asked["force"], asked["params"]
-        flow = Flow(run.flow, self.root, self.state, nodes, *scope)
+        with guards.starting(nodes):
+            flow = Flow(run.flow, self.root, self.state, nodes, *scope)
         return driver.resume(flow, run, means)
 
     def plan(
@@ -157,6 +158,10 @@ class Dag:
         """Say whether ``node`` or ``node@item`` would replay, and what changed since it ran."""
         name = self._declared.name_of(target)
         return forecast.explain(self._flow(node_of(name), False, params), name)
+
+    def check(self) -> list[guards.Finding]:
+        """What ``trueup check`` finds in this workflow. No body runs."""
+        return guards.check(self._nodes())
 
     def approve(self, run_id: str, name: str, data: object = True) -> None:
         """Answer a checkpoint. On ``resume``, ``ctx.checkpoint`` returns ``data``."""
@@ -209,4 +214,5 @@ class Dag:
         names = self._declared.names_of
         forced = list(nodes) if force is True else names(force or ())
         wanted = None if targets is None else names(targets)
-        return Flow(self.name, self.root, self.state, nodes, wanted, forced, params)
+        with guards.starting(nodes):
+            return Flow(self.name, self.root, self.state, nodes, wanted, forced, params)

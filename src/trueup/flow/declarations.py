@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from trueup.flow import graph, values
+from trueup.flow import graph, guards, values
 from trueup.flow.errors import GraphError
 from trueup.flow.graph import SUPPLIED, Body, Kind, Node, NodeOptions, Ref
 from trueup.flow.prepared import checked_params
@@ -60,6 +60,7 @@ class Declarations:
             first = values.pack(start, f"The start of the scan {own!r}")
             shape = tuple(required), deps, self.prompt_folder, source, key, first
             graph.check_node(node := Node(own, kind, body, *shape, **given))
+            guards.registered(node)
             self._add(node)
             self._optional[own] = optional
             return body

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+from types import CodeType
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
 from trueup.flow.errors import GraphError
@@ -139,19 +140,26 @@ def check_node(node: Node) -> None:
 
 def ordered(nodes: Mapping[str, Node]) -> dict[str, Node]:
     """Each node after those that it needs. Raises on a cycle or an unknown dependency."""
+    for _, message in faults(nodes):
+        raise GraphError(message)
+    sorter = TopologicalSorter({name: node.needs for name, node in nodes.items()})
+    return {name: nodes[name] for name in sorter.static_order()}
+
+
+def faults(nodes: Mapping[str, Node]) -> Iterator[tuple[Node, str]]:
+    """Each unknown dependency, and the first cycle."""
     for node in nodes.values():
         for name in node.needs:
             if name not in nodes:
                 hint = _hint(name, nodes)
                 if node.mount:
                     hint += " If it comes from outside the subgraph, give it in mount(inputs=)."
-                raise GraphError(f"The {node} needs {name!r}, which is not a node.{hint}")
-    sorter = TopologicalSorter({name: node.needs for name, node in nodes.items()})
+                yield node, f"The {node} needs {name!r}, which is not a node.{hint}"
     try:
-        return {name: nodes[name] for name in sorter.static_order()}
+        TopologicalSorter({name: node.needs for name, node in nodes.items()}).prepare()
     except CycleError as error:
         cycle = error.args[1]
-        raise GraphError(f"The {nodes[cycle[0]]} is in a cycle: {' -> '.join(cycle)}.") from None
+        yield nodes[cycle[0]], f"The {nodes[cycle[0]]} is in a cycle: {' -> '.join(cycle)}."
 
 
 def upstream(nodes: Mapping[str, Node], targets: Iterable[str]) -> dict[str, Node]:
@@ -174,8 +182,12 @@ def _hint(name: str, nodes: Mapping[str, Node]) -> str:
     return f" Did you mean {close[0]!r}?" if close else f" The nodes are: {', '.join(nodes)}."
 
 
+def code_of(body: Body) -> CodeType | None:
+    return getattr(inspect.unwrap(getattr(body, "func", body)), "__code__", None)
+
+
 def _place(body: Body) -> tuple[str, int]:
-    code = getattr(inspect.unwrap(getattr(body, "func", body)), "__code__", None)
+    code = code_of(body)
     return (code.co_filename, code.co_firstlineno) if code else ("<unknown>", 0)
 
 

@@ -37,7 +37,7 @@ class PromptFolder:
         """Read every file of a spec, and check its slots."""
         for file in spec.files():
             if file not in self.texts:
-                self.texts[file] = text = self._read(file)
+                self.texts[file] = text = self.read(file)
                 self.facts[file] = {"file": file, **_measured(text)}
         base = spec.base.file
         check_slots(self.texts[base], [part.slot for part in spec.parts], str(self.path / base))
@@ -59,7 +59,7 @@ class PromptFolder:
         lineage = {"spec": spec.name, "selections": selections, "base": base, "slots": parts}
         return Resolved(text, lineage | _measured(text))
 
-    def _read(self, file: str) -> str:
+    def read(self, file: str) -> str:
         path = self.path / file
         try:
             if not path.resolve().is_relative_to(self.path.resolve()):

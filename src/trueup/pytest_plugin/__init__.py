@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Generator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -52,6 +54,30 @@ def _forbid_live(config: pytest.Config, recording: bool) -> None:
         patch.setenv(modes.NO_LIVE_VARIABLE, "1")
         patch.setattr(modes, "no_live", True)
         config.add_cleanup(patch.undo)
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if file_path.name != "pyproject.toml" or not _lists_flows(file_path):
+        return None
+    from trueup.pytest_plugin.guards import Flows
+
+    return Flows.from_parent(parent, path=file_path)
+
+
+@pytest.hookimpl(tryfirst=True)  # before -k and -m select
+def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> None:
+    root = session.config.rootpath
+    files = (folder / "pyproject.toml" for folder in (root, *root.parents))
+    if (file := next(filter(Path.is_file, files), None)) and _lists_flows(file):
+        from trueup.pytest_plugin.guards import add_items
+
+        add_items(session, file, items)
+
+
+def _lists_flows(file: Path) -> bool:
+    """A first look, which loads nothing. The settings have the last word."""
+    text = file.read_bytes()
+    return b"tool.trueup" in text and bool(re.search(rb"(?m)^[^#\n]*\bflows\W?\s*=", text))
 
 
 def suite_of(config: pytest.Config) -> Suite:
