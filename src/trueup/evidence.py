@@ -38,6 +38,16 @@ class EvidencePolicy:
         """For text that can quote any of the four, as an error's message can."""
         return stricter(*astuple(self))
 
+    @property
+    def content(self) -> Level:
+        """For what can hold a prompt or a reply, as a node's result can."""
+        return stricter(self.request, self.response)
+
+    @property
+    def conversation(self) -> Level:
+        """For a transcript, which also holds each tool call and its result."""
+        return stricter(self.content, self.trajectory)
+
     def __and__(self, other: EvidencePolicy) -> EvidencePolicy:
         """The policy that keeps only what both keep."""
         return EvidencePolicy(*map(stricter, astuple(self), astuple(other)))

@@ -11,7 +11,12 @@ from typing import Any
 
 from trueup import credentials
 from trueup.agents.answers import ESCAPE, AnswerTool, answer_tool
-from trueup.agents.claude_files import own_transcript, private_copy, read_transcript
+from trueup.agents.claude_files import (
+    own_transcript,
+    private_copy,
+    read_transcript,
+    remove_transcript,
+)
 from trueup.agents.claude_turn import ANSWER_TOOL, Turn
 from trueup.agents.control import TICK, AgentEvent
 from trueup.agents.driver import Driver, Json
@@ -178,7 +183,11 @@ class ClaudeDriver(Driver):
         )
 
     def transcript(self) -> str | None:
-        return read_transcript(self.resumed or own_transcript(self.env.get, self.session_id))
+        file = self.resumed or own_transcript(self.env.get, self.session_id)
+        transcript = read_transcript(file)
+        if file is not None and self.control.leaves_no_transcript:
+            remove_transcript(file)
+        return transcript
 
     def handle(self, message: Json) -> None:
         kind = message.get("type"), message.get("subtype")

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from trueup.agents.driver import whole_lines
@@ -25,6 +27,14 @@ def own_transcript(variable: Callable[[str], str | None], id: str) -> Path | Non
 def read_transcript(file: Path | None) -> str | None:
     lines = [line for line in whole_lines(file) if not line.startswith(_LOG_LINES)]
     return "".join(lines) if any('"type":"user"' in line for line in lines) else None
+
+
+def remove_transcript(file: Path) -> None:
+    """With the tool results that lie beside it, and its folder if no other session is there."""
+    shutil.rmtree(file.with_suffix(""), ignore_errors=True)
+    with suppress(OSError):
+        file.unlink()
+        file.parent.rmdir()
 
 
 def private_copy(transcript: str, folder: Path) -> Path:

@@ -65,6 +65,7 @@ class Control:
         self.budget = budget
         self.on_event = on_event
         self.has_begun = False  # the invoker has been given a request
+        self.leaves_no_transcript = False  # a CLI's own copy of it is to be removed
         self.tools_off = False
         self._patience = 0
         self.tool_counts: Counter[str] = Counter()

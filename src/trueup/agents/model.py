@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import json
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
 from trueup import credentials
@@ -38,6 +39,9 @@ class ModelConversation:
         self.caller.store = task.caller.store if task.store is None else task.store
         self.caller.mode = task.mode
         self.caller.budget = task.caller.budget or task.budget
+        # Each request repeats the replies and the tool results before it.
+        self.caller.evidence = replace(task.evidence, request=task.evidence.conversation)
+        self.on_turn = task.on_turn
         self.seed = task.seed
         self.io = Stoppable(io, control)
         self.control = control
@@ -59,6 +63,8 @@ class ModelConversation:
             tools = tuple(each.tool for each in self.functions.values())
             turn = Turn(self.caller, self.history, tools, request, self.seed, self.is_acceptable)
             result = await turn.finish(self.io)
+            if self.on_turn is not None:
+                self.on_turn(turn, result)
             self.control.spend(result.usage)
             if not result.ok:
                 return AgentResponse(error=result.error)

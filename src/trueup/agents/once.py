@@ -12,6 +12,7 @@ from trueup.agents.errors import AgentError, stored_error
 from trueup.calls.events import log
 from trueup.calls.io import IO
 from trueup.errors import CacheMiss, InvalidReply, StoreError, TrueupError
+from trueup.evidence import kept
 from trueup.result import Failed, Ok, Result
 from trueup.store.receipts import Claim, Receipt, Receipts
 from trueup.store.recording import Exchange
@@ -32,6 +33,7 @@ async def at_most_once(step: AgentStep[T], once: str, io: IO) -> Result[T]:
             claim = receipts.get(key)
         else:
             start = credentials.scrub(task.message.text)[:200]  # a cut key would not be found
+            start = kept(start, task.evidence.request)
             claim = receipts.claim(key, {"agent": task.identity, "prompt": start})
     except StoreError as error:
         return Failed(error)
@@ -64,9 +66,10 @@ def _settle(step: AgentStep[Any], claim: Claim, result: Result[Any]) -> None:
     details.pop("transcript", None)  # it is among the sessions
     if result.session is not None:
         details["session"] = result.session.as_dict()
+    said = kept(credentials.scrub(str(result.error)), step.evidence.strictest)
     outcome = {
         "accepted": step.accepted if result.ok else None,
-        "failure": result.error and [result.error.kind, credentials.scrub(str(result.error))],
+        "failure": result.error and [result.error.kind, said],
         "usage": [line._asdict() for line in result.usage.lines + result.usage.saved_lines],
         "details": {
             name: value for name, value in credentials.scrub_data(details).items() if value

@@ -24,6 +24,7 @@ class Session:
     """A conversation as it stood after one step. ``Session(id)`` is wherever it stands now.
 
     It is a value: resuming it twice gives two branches, and the later one gets a new ``id``.
+    If ``is_withheld``, an evidence policy keeps its transcript, and all later ones, unstored.
     """
 
     id: str
@@ -31,6 +32,7 @@ class Session:
     digest: str = ""
     is_fork: bool = False
     transcript: str | None = field(default=None, repr=False, compare=False)
+    is_withheld: bool = False
 
     def __post_init__(self) -> None:
         for text in (self.id, self.invoker, self.digest, self.transcript or ""):
@@ -56,6 +58,8 @@ class Session:
     def export(self) -> str:
         """JSON that also holds the transcript, so that it resumes on any machine."""
         whole = Sessions().load(self, self.invoker, Path.cwd())
+        if whole.transcript is None:
+            raise not_kept(whole)
         return json.dumps({**whole.as_dict(), "transcript": whole.transcript})
 
     @classmethod
@@ -65,6 +69,15 @@ class Session:
             return cls(**(data if isinstance(data, Mapping) else json.loads(data)))
         except (ValueError, TypeError, RecursionError, ConfigError) as error:
             raise ConfigError(f"That is not the JSON of a session: {error}") from error
+
+
+def not_kept(session: Session) -> AgentError:
+    return AgentError(
+        f"The session {session.id} cannot be resumed, because an evidence policy kept only the "
+        "digest of its transcript. Run its steps afresh (mode='refresh', or force= in a "
+        "workflow), or keep request, response and trajectory in full.",
+        kind="unknown_session",
+    )
 
 
 def new_id() -> str:
@@ -95,7 +108,10 @@ class Sessions:
         cwd: Path,
         find: Callable[[str], str | None] | None = None,
     ) -> Session:
-        """The session with its transcript. ``find`` looks among a CLI's own sessions."""
+        """The session with its transcript. ``find`` looks among a CLI's own sessions.
+
+        A withheld one may come without, since its digest is enough to replay the next step.
+        """
         found = session
         if not session.digest and session.transcript is None:
             name = _latest(invoker, cwd) if session.id == LATEST else _head(session.id)
@@ -104,6 +120,8 @@ class Sessions:
         transcript = found.transcript or self._transcript(found.digest)
         if transcript is None and not found.digest and find is not None:
             transcript = find(session.id)
+        if not transcript and found.is_withheld:
+            return found
         if not transcript and session.id == LATEST:
             why = f"No {invoker} step has run in {cwd}, so there is no session to continue."
         elif not transcript:
@@ -147,7 +165,7 @@ class Sessions:
 
     def _put(self, session: Session, before: Session | None) -> None:
         name = _transcript_name(session.digest)
-        if session.transcript and self.store.get(name) is None:
+        if session.transcript and not session.is_withheld and self.store.get(name) is None:
             self.store.swap(name, None, json.dumps(as_delta(session.transcript, before)).encode())
 
     def _transcript(self, digest: str | None) -> str | None:

@@ -15,7 +15,7 @@ from trueup.agents.errors import AgentError, stored_error
 from trueup.agents.gate import Gate
 from trueup.agents.live import LiveRun
 from trueup.agents.reads import digest_of as file_digest
-from trueup.agents.sessions import Session, Sessions, as_delta, digest_of, new_id
+from trueup.agents.sessions import Session, Sessions, as_delta, digest_of, new_id, not_kept
 from trueup.agents.task import AgentOptions, Task, public_server
 from trueup.agents.waiting import Stoppable
 from trueup.calls.call import _call_ids
@@ -24,6 +24,7 @@ from trueup.calls.io import BLOCKING, IO
 from trueup.calls.loop import TextContract, TypedContract
 from trueup.calls.step import Live, Step
 from trueup.errors import CacheMiss, ConfigError, InvalidReply, ProviderError, TrueupError
+from trueup.evidence import kept, kept_data
 from trueup.messages import Message
 from trueup.result import Denial, Failed, Ok, Result
 from trueup.schema import target_for
@@ -101,6 +102,8 @@ class AgentStep(Step[T]):
         budget = None if is_charged else task.budget
         self.control = Control(gate, task.timeout, task.cancel, budget, task.on_event)
         self.sessions = Sessions()
+        self.evidence = task.evidence
+        self.control.leaves_no_transcript = task.evidence.conversation != "full"
 
     @property
     def is_reusable(self) -> bool:
@@ -129,14 +132,19 @@ class AgentStep(Step[T]):
     def details(self, result: Result[T]) -> dict[str, Any]:
         """What a replay needs besides the answer. ``restore`` reads it back."""
         task, session, opened = self.task, result.session, self.control.gate.opened or {}
+        tools, is_kept = self.evidence.trajectory, session and not session.is_withheld
+        denials = (
+            Denial(each.tool, kept_data(each.input, tools), kept(each.reason, tools))
+            for each in result.denials
+        )
         return {
             "model": result.model,
             "tool_counts": result.tool_counts,
-            "denials": [denial._asdict() for denial in result.denials],
-            "reason": getattr(result.error, "reason", None),
+            "denials": [denial._asdict() for denial in denials],
+            "reason": kept(getattr(result.error, "reason", ""), self.evidence.strictest),
             "opened": {os.path.relpath(f, task.cwd): opened[f] for f in sorted(opened)},
             "session": session and session.as_dict(),
-            "transcript": session and as_delta(session.transcript, self.before),
+            "transcript": is_kept and as_delta(session.transcript, self.before),
         }
 
     async def finish(self, io: IO) -> Result[T]:
@@ -185,7 +193,7 @@ class AgentStep(Step[T]):
             if error is not self.control.stopped:
                 raise
             return Failed(error)
-        if result.session is not None and result.session.transcript is not None:
+        if result.session is not None and (result.session.transcript or result.session.is_withheld):
             is_new = not result.cached
             result.session = self.sessions.keep(
                 result.session, self.before, task.cwd, is_new=is_new
@@ -214,6 +222,8 @@ class AgentStep(Step[T]):
 
     async def live(self, io: IO) -> Live[T]:
         control, before = self.control, self.before
+        if before is not None and before.transcript is None:
+            return Live(Failed(not_kept(before)))
         if self.is_reusable and self.task.tools.reach == "read":
             control.gate.opened = {}
         run = LiveRun(self.task, self.contract, control, before.transcript if before else None)
@@ -230,7 +240,8 @@ class AgentStep(Step[T]):
         result.tool_counts, result.denials = dict(control.tool_counts), tuple(control.denials)
         result.salvage = run.salvage and run.salvage.value
         result.session = self._session_after(run.transcript)
-        details = {**self.details(result), "salvage": run.salvage and run.salvage.json}
+        salvage = self.evidence.response == "full" and run.salvage and run.salvage.json
+        details = {**self.details(result), "salvage": salvage}
         details = {name: value for name, value in details.items() if value}
         lines, name = control.usage.lines, self.contract.name
         self.exchange = Exchange(self.accepted, failure, lines, attempts, name, details, now())
@@ -245,7 +256,13 @@ class AgentStep(Step[T]):
         if transcript is None:
             return before
         id = new_id() if before is None or before.is_fork else before.id
-        return Session(id, self.task.kind, digest_of(transcript), transcript=transcript)
+        session = Session(id, self.task.kind, digest_of(transcript), transcript=transcript)
+        return replace(session, is_withheld=self._withholds)
+
+    @property
+    def _withholds(self) -> bool:
+        """A transcript repeats those before it, so it is withheld if they were."""
+        return self.evidence.conversation != "full" or bool(self.before and self.before.is_withheld)
 
     def restore(self, result: Result[T], key: Key | None, exchange: Exchange) -> None:
         details = exchange.details or {}
@@ -256,8 +273,11 @@ class AgentStep(Step[T]):
             result.error.reason = details.get("reason", "")
         if "session" in details:
             result.session = Session.from_json(details["session"])
-        if delta := details.get("transcript"):
-            base = self.before.transcript if self.before and "base" in delta else None
+            if self._withholds:
+                result.session = replace(result.session, is_withheld=True)
+        delta = details.get("transcript", {})
+        base = self.before.transcript if self.before and "base" in delta else None
+        if delta and (base or "base" not in delta):
             transcript = (base or "") + delta["text"]
             # Storing it can have removed a credential that became known since.
             changes: dict[str, Any] = {"transcript": transcript, "digest": digest_of(transcript)}

@@ -25,6 +25,7 @@ from trueup.calls.options import checked_seed, count, seconds
 from trueup.calls.prompt import Prompt, to_messages
 from trueup.calls.scope import Scope, current_scope
 from trueup.errors import ConfigError
+from trueup.evidence import EvidencePolicy, Level, policy_of
 from trueup.messages import Message
 from trueup.schema import Target, target_for
 from trueup.store.files import FileStore
@@ -75,6 +76,7 @@ class AgentOptions(TypedDict, total=False):
     reads: Iterable[str | os.PathLike[str]] | None
     once: str | None
     receipts: Store | None
+    evidence: EvidencePolicy | Level | None
 
 
 class Task:
@@ -82,6 +84,7 @@ class Task:
 
     store: Store | None
     mode: modes.Mode
+    on_turn: Callable[[Any, Any], None] | None = None  # hears a model's turn, and its result
 
     def __init__(self, prompt: Prompt, output: Any, options: Mapping[str, Any]) -> None:
         if unknown := options.keys() - AgentOptions.__annotations__.keys():
@@ -122,6 +125,9 @@ class Task:
         if is_async or not (self.on_event is None or callable(self.on_event)):
             raise ConfigError(f"on_event must be a function, and not async: {self.on_event!r:.60}.")
         self.receipts = _store(given, "receipts")
+        self.evidence = policy_of(given.get("evidence"))
+        if self.caller is not None:
+            self.evidence &= self.caller.evidence
         self.scope = current_scope.get()
         if self.scope is not None:
             self._join(self.scope)
