@@ -97,6 +97,15 @@ def test_seeds_and_variants_never_share_a_recording_however_the_call_is_made(way
     assert again.variants["a"].cost_usd == pytest.approx(0.03)
 
 
+def test_the_report_tells_of_calls_that_a_subjects_thread_took_out_of_its_cell():
+    def subject(example, ctx):
+        with ThreadPoolExecutor() as pool:
+            return int(pool.submit(calling().call, example["text"]).result())
+
+    assert "ctx.carry" in bench([Variant("a", subject)], EXAMPLES, exact).notes[0]
+    assert bench([prompted(calling())], EXAMPLES, exact).notes == []
+
+
 def int_of(value):
     return int(value) if isinstance(value, str) else value
 

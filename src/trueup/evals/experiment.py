@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -21,6 +22,10 @@ from trueup.evals.summary import Report, summarise
 from trueup.flow.driver import WORKERS
 
 ROUND = 8  # cells of the incumbent for each worker, before the others meet them
+STRAYS = (
+    "Calls were made outside any cell. If they are a subject's, their cost is not counted and "
+    "seeds share their recordings: give its threads ctx.carry(function)."
+)
 
 
 def bench(
@@ -55,7 +60,8 @@ def bench(
             cells = list(chain.from_iterable(duels))
         else:
             cells = grid.run(Order(each, *place, metric) for place in places for each in variants)
-    return summarise(variants, incumbent, known, seeds, cells, grid.meter.total())
+    report = summarise(variants, incumbent, known, seeds, cells, grid.meter.total())
+    return replace(report, notes=[STRAYS, *report.notes]) if grid.strays else report
 
 
 def check_metric(metric: object) -> None:

@@ -9,9 +9,11 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from trueup.calls.budget import Budget
+from trueup.calls.events import CallEvent, listeners
 from trueup.calls.meter import Meter
 from trueup.calls.options import count
 from trueup.calls.progress import progress_bar
+from trueup.calls.scope import current_scope
 from trueup.errors import ConfigError, TrueupError
 from trueup.evals.cells import Cell, CellContext, Failure, Job, Metric, Outcome, Seed, run_cell
 from trueup.evals.examples import Example
@@ -45,6 +47,7 @@ class Grid:
     ) -> None:
         self.shared, self.meter = shared, Meter()
         self._executor, self._workers, self._advance = executor, workers, advance
+        self.strays: set[int] = set()  # calls made meanwhile that belong to no cell
         self._halts: dict[str | None, Failure] = {}
 
     def run(self, orders: Iterable[Order]) -> list[Cell]:
@@ -88,6 +91,10 @@ class Grid:
             return None
         return Failure("budget", str(budget.exceeded("it is used up")))
 
+    def overhear(self, event: CallEvent) -> None:
+        if event.kind == "done" and current_scope.get() is None:
+            self.strays.add(event.call_id)
+
     def _job(self, order: Order) -> Job:
         name, example = order.variant.name, order.example
         ctx = CellContext(digest([name, example.id, order.seed])[:16], name, example.id, order.seed)
@@ -122,7 +129,10 @@ def open_grid(
     shared = Shared(State.local().recordings, budget)
     threads = DaemonThreads(count("workers", workers, 1))
     with threads, progress_bar(total, progress) as advance:
+        grid = Grid(shared, executor or threads, workers, advance)
+        listeners.append(grid.overhear)
         try:
-            yield Grid(shared, executor or threads, workers, advance)
+            yield grid
         finally:
+            listeners.remove(grid.overhear)
             shared.is_over = True
