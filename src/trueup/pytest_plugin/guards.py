@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -34,7 +35,7 @@ class Guards(pytest.Item):
 
     def runtest(self) -> None:
         """In a process of its own, so that no test's import or patch changes the verdict."""
-        from trueup.flow.guards import Finding, rings
+        from trueup.flow.guards import Finding, GuardWarning, rings
 
         command = [sys.executable, "-m", "trueup", "check", "--json", "--flow", self.flow]
         folders = [*map(str, self.config.getini("pythonpath")), os.environ.get("PYTHONPATH", "")]
@@ -44,10 +45,12 @@ class Guards(pytest.Item):
         )
         lines = [line for line in done.stdout.split("\n") if line.startswith('{"file": ')]
         findings = [Finding(**json.loads(line)) for line in lines]
-        if done.returncode:
-            pytest.fail("\n".join(map(str, findings)) or done.stderr, pytrace=False)
-        for finding in findings:
-            rings.warn(finding)
+        if not done.returncode:
+            with suppress(GuardWarning):  # a filter has made it an error
+                for finding in findings:
+                    rings.warn(finding)
+                return
+        pytest.fail("\n".join(map(str, findings)) or done.stderr, pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name

@@ -14,7 +14,7 @@ from trueup.flow.guards.names import Names
 from trueup.flow.guards.rules import CONTAINER, PATH, PATHS, WRITTEN_OUT
 from trueup.flow.guards.source import COMPREHENSIONS
 from trueup.flow.guards.symbols import (
-    SCRATCH,
+    ACCOUNTED,
     UNKNOWN,
     UNSET,
     Call,
@@ -26,7 +26,7 @@ from trueup.flow.guards.symbols import (
     either,
 )
 
-MAX_STEPS = 200_000
+MAX_STEPS = 50_000
 
 
 class TooLong(Exception):
@@ -39,7 +39,7 @@ class Expressions(Names):
         self.waived = frozenset(waived)
         self.findings: set[Finding] = set()
         self.calls: list[Value] = []  # those through ctx, with the marks of their arguments
-        self._tracked: set[str] = set()  # the paths read through ctx, as expressions
+        self._accounted: set[str] = set()  # paths, as expressions
         self._steps = 0
 
     @abstractmethod
@@ -110,7 +110,7 @@ class Expressions(Names):
                 scope.values[owner.id] = derived([before, *values], CONTAINER)
 
     def _first(self, operands: list[ast.expr], stops_at: bool, scope: Scope) -> Value:
-        possible = []
+        possible: list[Value] = []
         for operand in operands:
             found = self.value(operand, scope)
             if found.truth is stops_at:
@@ -148,11 +148,19 @@ class Expressions(Names):
         call = Call(node, callee.name, receiver, args, keywords, bool(stars) or "**" in keywords)
         if isinstance(node.func, ast.Attribute) and method in ("append", "extend", "insert"):
             self._put(node.func.value, args, scope)
-        if callee.name in ("ctx.read_text", "ctx.read_bytes"):
-            self._tracked.update(map(ast.dump, node.args))
-        elif self._tracked and args and ast.dump(node.args[0]) in self._tracked:
-            args[0] = args[0].marked(SCRATCH) if callee.code is None else args[0]
-        return self._apply(callee, call, method, scope)
+        return self._apply(callee, self._accounting(node, call), method, scope)
+
+    def _accounting(self, node: ast.Call, call: Call) -> Call:
+        """Mark the path of a call, if the node has read the same through ctx or written it."""
+        on_path = call.receiver.name == PATH and isinstance(node.func, ast.Attribute)
+        path = getattr(node.func, "value", None) if on_path else call.args and node.args[0]
+        if path and rules.accounts_for_its_file(call):
+            self._accounted.add(ast.dump(path))
+        elif path and self._accounted and ast.dump(path) in self._accounted:
+            if on_path:
+                return call._replace(receiver=call.receiver.marked(ACCOUNTED))
+            return call._replace(args=[call.args[0].marked(ACCOUNTED), *call.args[1:]])
+        return call
 
     def _apply(self, callee: Value, call: Call, method: str, scope: Scope) -> Value:
         if isinstance(callee.code, Function):
@@ -173,7 +181,8 @@ class Expressions(Names):
         if rules.CTX_CALL.match(call.name):
             self.calls.append(derived(call.given, call.name, shows=False))
         found = rules.result(call, method)
-        if "volatile-prompt" not in self.waived and rules.is_volatile(call, self._seeded):
+        waived = scope.source.waived(call.node) if self.at_import else self.waived
+        if "volatile-prompt" not in waived and rules.is_volatile(call, self._seeded):
             place = f"{os.path.basename(scope.source.file)}:{call.node.lineno}"
             return replace(found, volatile=f"{call.name}() from {place}")
         return found

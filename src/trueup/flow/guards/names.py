@@ -37,7 +37,7 @@ class Names(ABC):
     def module(self, file: str) -> Scope | None:
         if file not in self.modules:
             found = source.read(file)
-            self.modules[file] = found and Scope(found, found.tree, None)
+            self.modules[file] = Scope(found, found.tree, None) if found else None
         return self.modules[file]
 
     def look_up(self, name: str, scope: Scope) -> Value:
@@ -107,15 +107,15 @@ class Names(ABC):
         if instance.fields and name in instance.fields:
             return instance.fields[name]
         found = self._inherited(name, instance.members) or UNKNOWN
-        if not isinstance(found.code, Function):
+        if not isinstance(method := found.code, Function):
             # An instance may have been given another value than its class's default.
             return found if instance.fields is None else Value(found.name)
-        kinds = self.decorators(found.code.node, found.code.scope)
+        kinds = self.decorators(method.node, method.scope)
         if "classmethod" in kinds:
             owner = Value(code=Instance(instance.members))
         elif "staticmethod" in kinds or instance.fields is None:
             return found
-        return Value(code=found.code._replace(receiver=owner))
+        return Value(code=Function(method.node, method.scope, owner))
 
     def _inherited(self, name: str, members: Scope) -> Value | None:
         found, bases = self.own(name, members), getattr(members.node, "bases", ())

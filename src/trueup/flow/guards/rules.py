@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 
-from trueup.flow.guards.symbols import SCRATCH, UNKNOWN, Call, Value, derived
+from trueup.flow.guards.symbols import ACCOUNTED, SCRATCH, UNKNOWN, Call, Value, derived
 
 PATH, PATHS = "pathlib.Path()", "[pathlib.Path()]"
 CONTAINER = "[]"  # one of its parts may be volatile, and the others not
@@ -65,7 +65,8 @@ _GIVES_PATH = _names(
     r"|PATH\.(resolve|absolute|expanduser|with_\w+|joinpath|relative_to)"
 )
 _GIVES_PATHS = _names(r"PATH\.(r?glob|iterdir)")
-_ATTRIBUTES = {f"{PATH}.parent": PATH, f"{PATH}.parents": PATHS, "trueup.Dag().root": PATH}
+_ATTRIBUTES = {f"{PATH}.parent": PATH, f"{PATH}.parents": PATHS}
+_ATTRIBUTES |= {"trueup.Dag().root": PATH, "trueup.Dag().caller": "trueup.LLMCaller()"}
 
 _OPEN = _names(r"open|(io|codecs)\.open|aiofiles\.open")
 # These take a stream as well, so only an argument that is certainly a path proves anything.
@@ -131,9 +132,14 @@ def broken(call: Call) -> Iterator[tuple[str, str]]:
             "so it is not atomic or owned, and `plan` does it too. Use ctx.write or ctx.effect."
         )
         yield "raw-write", f"{shown} writes a file past ctx, {advice}"
-    if "r" in mode:
+    if "r" in mode and ACCOUNTED not in path.marks:
         advice = "so an edit to it would give a stale result. Use ctx.read_text or ctx.read_bytes."
         yield "raw-read", f"{shown} reads a file past ctx in a cached node, {advice}"
+
+
+def accounts_for_its_file(call: Call) -> bool:
+    """Whether a later read of the same path can learn nothing that the node's key lacks."""
+    return call.name.startswith("ctx.read_") or str(_file_access(call)[1]).startswith(("w", "x"))
 
 
 def _file_access(call: Call) -> tuple[Value | None, object]:

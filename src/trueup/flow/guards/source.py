@@ -51,7 +51,7 @@ class Source:
             self._bindings[scope] = found
         return self._bindings[scope]
 
-    def waived(self, node: ast.stmt | Def) -> set[str]:
+    def waived(self, node: ast.stmt | ast.expr) -> set[str]:
         """The rules waived on a simple statement's lines, or on the head of a block."""
         if not self._waivers:
             return set()
@@ -135,7 +135,7 @@ def local_name(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
 
 
-def _first_line(node: ast.stmt | Def) -> int:
+def _first_line(node: ast.stmt | ast.expr) -> int:
     return min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
 
 

@@ -14,6 +14,7 @@ from trueup.flow.sources import is_project
 
 UNSET = object()
 SCRATCH = "scratch"  # the mark of a file that the node made itself
+ACCOUNTED = "accounted"  # of one that it has read through ctx, or written
 
 
 @dataclass(eq=False)
@@ -27,7 +28,8 @@ class Scope:
     values: dict[str, Value] = field(default_factory=dict)
 
 
-class Function(NamedTuple):
+@dataclass(frozen=True)
+class Function:
     node: Def
     scope: Scope
     receiver: Value | None = None
