@@ -6,7 +6,6 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from functools import lru_cache
 from itertools import takewhile
 
 TYPE_CHECKING = False  # `trueup dispatch` loads this, and starts without typing and urllib
@@ -25,6 +24,7 @@ _PROVIDER_KEY = re.compile(r"(?:API_KEY|AUTH_TOKEN|OAUTH_TOKEN|SECRET_ACCESS_KEY
 MIN_FRAGMENT = 10
 
 _spellings: set[str] = set()
+_scanned: object = None  # the environment as it was when its keys were last looked for
 
 
 def looks_secret(name: str) -> bool:
@@ -49,14 +49,15 @@ def known() -> list[str]:
 
     That includes the providers' keys in the environment, used by this process or not.
     """
-    for name in _key_variables(tuple(os.environ)):
-        remember(os.environ.get(name, "").strip())
+    global _scanned
+    # Walking os.environ decodes every name, which costs more than a whole recording's write.
+    environment = getattr(os.environ, "_data", os.environ)
+    if environment != _scanned:
+        snapshot = dict(environment)
+        for name in filter(_PROVIDER_KEY.search, os.environ):
+            remember(os.environ.get(name, "").strip())
+        _scanned = snapshot
     return sorted(_spellings.copy(), key=len, reverse=True)
-
-
-@lru_cache(maxsize=1)
-def _key_variables(names: tuple[str, ...]) -> list[str]:
-    return list(filter(_PROVIDER_KEY.search, names))
 
 
 def scrub(text: str) -> str:

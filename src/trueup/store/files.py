@@ -10,6 +10,7 @@ from trueup.errors import ConfigError
 
 _SCRATCH = ".scratch"  # unfinished files and the lock; it ignores itself in git
 _READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _CHUNK = 1 << 16
 
 
@@ -79,13 +80,16 @@ class FileStore:
     def _create(self, name: str, draft: str) -> bool:
         """A link fails if the name is taken, so a new entry needs no lock."""
         path = f"{self.path}/{name}"
-        if not os.path.isdir(folder := os.path.dirname(path)):
-            os.makedirs(folder, exist_ok=True)
         try:
-            os.link(draft, path)
+            try:
+                os.link(draft, path)
+            except FileNotFoundError:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                os.link(draft, path)
         except FileExistsError:
             return False
         except OSError:  # a file system without links
+            os.makedirs(os.path.dirname(path), exist_ok=True)
             return self._replace(name, None, draft)
         return True
 
@@ -127,8 +131,11 @@ def make_ignored(folder: str | os.PathLike[str], mode: int = 0o777) -> None:
 
 
 def _write(path: str, data: bytes, sync: bool = False) -> None:
-    with open(path, "xb") as file:
-        file.write(data)
+    descriptor = os.open(path, _CREATE, 0o666)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
         if sync:
-            file.flush()
-            os.fsync(file.fileno())
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
