@@ -56,6 +56,8 @@ if TYPE_CHECKING:
     from trueup.events import EventLog as EventLog
     from trueup.evidence import EvidencePolicy as EvidencePolicy
     from trueup.flow import (
+        AgentSpec as AgentSpec,
+        AgentTask as AgentTask,
         AmbiguousAttemptError as AmbiguousAttemptError,
         Dag as Dag,
         RetryPolicy as RetryPolicy,
@@ -119,7 +121,7 @@ _MODULES = {
     "transports": "HTTPTransport LiteLLMTransport StdlibTransport Transport",
     "usage": "Usage",
     "events": "EventLog",
-    "flow": "AmbiguousAttemptError Dag RetryPolicy",
+    "flow": "AgentSpec AgentTask AmbiguousAttemptError Dag RetryPolicy",
     "prompts": "CarryRef FileRef InputRef ItemRef ParamRef PromptAxis PromptLayer "
     "PromptMaterial PromptRef PromptSpec clip inject render_template",
     "agents": "AgentError AgentRequest AgentResponse Cancel Invoker Session agent cli_invoker"

@@ -71,8 +71,8 @@ def matches(cwd: Path, pattern: str, path: Path, whole: bool = False) -> bool:
         return False
     names = path.relative_to(root).parts
     if whole:
-        return all(_fits(rest, (*names, *[_ANY] * depth)) for depth in (1, 2, 3))
-    return _fits(rest, names)
+        return all(fits(rest, (*names, *[_ANY] * depth)) for depth in (1, 2, 3))
+    return fits(rest, names)
 
 
 def _whole(cwd: Path, pattern: str) -> str:
@@ -90,9 +90,9 @@ def _is_plain(name: str) -> bool:
     return not glob.has_magic(name)
 
 
-def _fits(pattern: Sequence[str], names: Sequence[str]) -> bool:
+def fits(pattern: Sequence[str], names: Sequence[str]) -> bool:
     if not pattern:
         return not names
     if pattern[0] == "**":
-        return any(_fits(pattern[1:], names[skip:]) for skip in range(len(names) + 1))
-    return bool(names) and fnmatchcase(names[0], pattern[0]) and _fits(pattern[1:], names[1:])
+        return any(fits(pattern[1:], names[skip:]) for skip in range(len(names) + 1))
+    return bool(names) and fnmatchcase(names[0], pattern[0]) and fits(pattern[1:], names[1:])

@@ -164,14 +164,14 @@ class Sessions:
         return old == new or self.store.swap(name, old, new)
 
     def _put(self, session: Session, before: Session | None) -> None:
-        name = _transcript_name(session.digest)
+        name = transcript_name(session.digest)
         if session.transcript and not session.is_withheld and self.store.get(name) is None:
             self.store.swap(name, None, json.dumps(as_delta(session.transcript, before)).encode())
 
     def _transcript(self, digest: str | None) -> str | None:
         parts: dict[str, str] = {}
         while digest:
-            if digest in parts or not (delta := self._read(_transcript_name(digest))):
+            if digest in parts or not (delta := self._read(transcript_name(digest))):
                 return None
             parts[digest], digest = str(delta.get("text")), delta.get("base")
         return "".join(reversed(parts.values())) or None
@@ -183,7 +183,7 @@ class Sessions:
             return None
 
 
-def _transcript_name(digest: str) -> str:
+def transcript_name(digest: str) -> str:
     return f"sessions/transcripts/{digest if digest.isalnum() else 'invalid'}.json"
 
 

@@ -219,7 +219,7 @@ class Step(Generic[T]):
         mine = Live(result, key, exchange)
         name, where = shelf.name_of(key.digest), shelf.locate(store, key.digest)
         if _leaks(exchange):
-            return _unrecorded(mine, where, "it holds a credential")
+            return unrecorded(mine, where, "it holds a credential")
         old, others = None, list[Exchange]()
         while True:
             replaced = None
@@ -243,7 +243,7 @@ class Step(Generic[T]):
                     raise StoreError("the store declined the write")
                 others = _exchanges(old, key, where)
             except Exception as error:  # whatever the store does, the answer has been paid for
-                return _unrecorded(mine, where, str(error))
+                return unrecorded(mine, where, str(error))
 
     async def _on_store(self, io: IO, work: Callable[..., R], *arguments: Any) -> R:
         # A local file takes less time than a hand-over to a thread.
@@ -314,7 +314,7 @@ def _leaks(exchange: Exchange) -> bool:
     )
 
 
-def _unrecorded(live: Live[T], where: str, cause: str) -> Live[T]:
+def unrecorded(live: Live[T], where: str, cause: str) -> Live[T]:
     message = credentials.scrub(
         f"The outcome was not recorded in {where}: {cause}. The same call will be paid for again."
     )

@@ -1,5 +1,7 @@
 """Workflows whose bodies run again and whose calls replay. See docs/workflows.md."""
 
+from trueup.flow.agent_task import AgentTask
+from trueup.flow.capsules import AgentSpec
 from trueup.flow.context import AsyncContext, Context
 from trueup.flow.dag import Dag
 from trueup.flow.errors import (
@@ -15,6 +17,8 @@ from trueup.flow.retry import RetryPolicy
 from trueup.flow.run import Run
 
 __all__ = [
+    "AgentSpec",
+    "AgentTask",
     "AmbiguousAttemptError",
     "AsyncContext",
     "Context",

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from typing import TypeVar
 
 from trueup.calls import modes
-from trueup.calls.call import Call, Plan
+from trueup.calls.call import Plan
 from trueup.calls.caller import LLMCaller
 from trueup.calls.io import BLOCKING, IO
 from trueup.calls.loop import Contract
@@ -15,6 +16,7 @@ from trueup.calls.prompt import Prompt
 from trueup.flow.entries import CallNote
 from trueup.flow.errors import GraphError
 from trueup.flow.job import Trace
+from trueup.messages import Message
 from trueup.result import Result
 
 T = TypeVar("T")
@@ -46,7 +48,10 @@ async def ask(
         marker = f"logs/{sitting.run_id}/refreshed/{call.keys[0].digest}"
         if sitting.state.read(marker):
             call.mode, marker = "auto", None
-    note = _noted(trace, call)
+    route = str(call.plan.chain[0][1])
+    note = noted(trace, call.keys[0].digest, route, contract.name, call.messages)
+    if trace.job.key_parts and call.keys[0].attachments:
+        trace.unreusable = "a call has an attachment"
     if model != "default":
         note["alias"] = [model, route_of(caller, model)]
     try:
@@ -59,6 +64,15 @@ async def ask(
     if result is None:
         trace.missed = None if call.store is None else (call.store, call.keys[0])
         trace.halt("unknown")
+    note_result(note, result)
+    if not result.ok:
+        trace.unreusable = "a call failed"
+    elif marker:
+        sitting.state.create(marker, True)
+    return result
+
+
+def note_result(note: CallNote, result: Result[T]) -> None:
     note["key"], note["model"] = result.key or note["key"], result.model or note["model"]
     if result.cached:
         note["cached"], note["usage"] = True, list(result.usage.saved_lines)
@@ -66,27 +80,23 @@ async def ask(
         note["attempts"] = len(result.attempts)
     if not result.ok:
         note["error"] = result.error.kind
-        trace.unreusable = "a call failed"
-    elif marker:
-        sitting.state.create(marker, True)
-    return result
 
 
-def _noted(trace: Trace, call: Call[T]) -> CallNote:
+def noted(
+    trace: Trace, key: str | None, model: str, output: str, messages: Sequence[Message]
+) -> CallNote:
     note = CallNote(
-        key=call.keys[0].digest,
-        model=str(call.plan.chain[0][1]),
-        output=call.contract.name,
+        key=key,
+        model=model,
+        output=output,
         cached=False,
         start=time.time(),
         seconds=0.0,
         usage=[],
     )
     if trace.prompts:
-        texts = [message.text for message in call.messages]
+        texts = [message.text for message in messages]
         used = (p for p in trace.prompts.values() if any(p.text in text for text in texts))
         note["prompts"] = [prompt.lineage for prompt in used]
-    if trace.job.key_parts and call.keys[0].attachments:
-        trace.unreusable = "a call has an attachment"
     trace.entry.setdefault("calls", []).append(note)
     return note

@@ -38,6 +38,9 @@ def sweep(state: State, keep: int = KEEP, dry: bool = False, flow: str | None = 
     undecided = {r.about.get("run") for r in state.receipts if r.state == "claimed"}
     places: Counter[str] = Counter()
     old, used, since = [], set(), began
+    # Listed before the runs are, so that none of these belongs to a run that is not seen.
+    files = {name for name, _ in shelf.attachments(state.recordings)}
+    carried, sessions = state.names("carried/"), set()
     for run in runs_of(state):
         places[run.flow] += 1
         is_old = places[run.flow] > keep and flow in (None, run.flow)
@@ -49,14 +52,22 @@ def sweep(state: State, keep: int = KEEP, dry: bool = False, flow: str | None = 
         for entry in run.history():
             used.add(sharded("results", entry.get("cache", {}).get("key", "")))
             used.update(call["key"] or "" for call in entry.get("calls", ()))
+            used.update(map(shelf.attachment_name, entry.get("attachments", {}).values()))
+            sessions.add(entry.get("session", {}).get("digest", ""))
+    if since < began:  # an agent's files and transcripts do not say when they were stored
+        files, carried = set(), []
+    if carried:
+        from trueup.flow.carry import Carried
+
+        carried = sorted({*carried} - Carried(state).names_behind(sessions))
     results = [name for name in state.names("results/") if name not in used]
     results = [name for name in results if _stored_at(state, name) < since]
-    recordings = list(_unused_recordings(state, used, since))
+    recordings = list(_unused_recordings(state, used, since, files))
     # The manifest goes first, so that a sweep which is killed leaves no half of a run in sight.
     names = [n for run_id in old for n in (manifest_name(run_id), *state.names(f"logs/{run_id}/"))]
     size = 0
     with shelf.store_errors(f"clean {state.store}"):
-        for name in (*names, *results, *(f"recordings/{name}" for name in recordings)):
+        for name in (*names, *results, *carried, *(f"recordings/{name}" for name in recordings)):
             data = state.store.get(name)
             if data is not None and (dry or state.store.swap(name, data, None)):
                 size += len(data)
@@ -75,9 +86,11 @@ def _stored_at(state: State, name: str) -> float:
         return 0.0
 
 
-def _unused_recordings(state: State, used: set[str], since: float) -> Iterator[str]:
+def _unused_recordings(
+    state: State, used: set[str], since: float, files: set[str]
+) -> Iterator[str]:
     """Their names, and those of the attachments that nothing else refers to."""
-    freed: set[str] = set()
+    freed = set(files)
     needed: set[str] = set()
     for recording in shelf.readable(state.recordings):
         made = max(calendar.timegm(time.strptime(e.time, TIME)) for e in recording.exchanges)
@@ -85,4 +98,4 @@ def _unused_recordings(state: State, used: set[str], since: float) -> Iterator[s
         (needed if is_kept else freed).update(shelf.attachments_of(recording))
         if not is_kept:
             yield shelf.name_of(recording.key)
-    yield from freed - needed
+    yield from freed - needed - used

@@ -59,6 +59,8 @@ def _results(run: Run) -> dict[str, str]:
                 found[target] = values.digest(values.plain(entry["value"]))
             else:
                 found[target] = entry.get("withheld") or values.digest(list(map(found.get, items)))
+            if files := entry.get("attachments"):
+                found[target] = values.digest([found[target], files])
     return found
 
 

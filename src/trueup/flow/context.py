@@ -17,10 +17,8 @@ from trueup.calls.prompt import Prompt
 from trueup.flow import checkpoints, outputs
 from trueup.flow.calling import ask
 from trueup.flow.effects import Effect
-from trueup.flow.errors import UnstorableValue
 from trueup.flow.job import Trace
 from trueup.prompts.folder import decode_text
-from trueup.prompts.material import json_text
 from trueup.prompts.template import PromptError
 from trueup.result import Result
 from trueup.runtime import run
@@ -71,13 +69,7 @@ class _Shared:
 
     def write(self, path: str | os.PathLike[str], content: object) -> Path:
         """Write text, bytes, or anything else as JSON, atomically, to a path that it then owns."""
-        try:
-            if not isinstance(content, str | bytes):
-                content = json_text(content, 2) + "\n"
-            data = content.encode() if isinstance(content, str) else content
-        except (PromptError, UnicodeEncodeError) as error:
-            raise UnstorableValue(f"{self.target} cannot write {path}: {error}") from None
-        return outputs.write(self._trace, path, data)
+        return outputs.write(self._trace, path, outputs.as_bytes(self._trace, path, content))
 
     def checkpoint(self, name: str, payload: object = None) -> Any:
         """Pause until ``dag.approve`` answers for this payload, then return the answer."""

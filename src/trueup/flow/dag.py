@@ -11,7 +11,18 @@ from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
 from trueup.calls.caller import LLMCaller
 from trueup.calls.options import count
-from trueup.flow import checkpoints, cleanup, compare, driver, effects, forecast, guards
+from trueup.evidence import EvidencePolicy, Level, policy_of
+from trueup.flow import (
+    attachments,
+    checkpoints,
+    cleanup,
+    compare,
+    driver,
+    effects,
+    forecast,
+    guards,
+)
+from trueup.flow.agent_setup import AgentNodeOptions, split_options
 from trueup.flow.classes import Classes
 from trueup.flow.declarations import Declarations
 from trueup.flow.driver import WORKERS, Means
@@ -36,7 +47,8 @@ class Dag:
     Files are named from ``root``, and prompt files from ``prompts`` under it. ``name`` tells
     workflows apart in a project, and is by default that of the file with the first node. Runs
     are kept in ``state``, by default the project's ``.trueup/``. The decorators return the
-    function unchanged.
+    function unchanged. ``agent_slots`` bounds the agents that run at once in the project, and
+    ``evidence`` says how much is stored.
     """
 
     def __init__(
@@ -48,6 +60,8 @@ class Dag:
         params: Mapping[str, Any] | None = None,
         prompts: str | os.PathLike[str] = "prompts",
         state: Store | None = None,
+        agent_slots: int | None = None,
+        evidence: EvidencePolicy | Level | None = None,
     ) -> None:
         if not isinstance(caller, LLMCaller | None):
             raise GraphError(f"A Dag takes an LLMCaller, not a {type(caller).__name__}.")
@@ -55,6 +69,8 @@ class Dag:
         self.root = Path(os.path.realpath(os.path.expanduser(root)))
         self.params = checked_params(params)
         self.state = State.local(self.root) if state is None else State.on(state)
+        self.agent_slots = None if agent_slots is None else count("agent_slots", agent_slots, 1)
+        self.evidence = policy_of(evidence)
         self._declared = Declarations(self.root / prompts)
 
     @property
@@ -93,6 +109,39 @@ class Dag:
     ) -> Callable[[F], F]:
         """Add a function of each item in turn and the carry so far. The last is the result."""
         return self._declared.decorator("scan", name, options, over, key, start)
+
+    @overload
+    def agent(self, name: F, /) -> F: ...
+    @overload
+    def agent(
+        self,
+        name: str | None = None,
+        *,
+        over: Ref | None = None,
+        key: KeyRule = None,
+        **options: Unpack[AgentNodeOptions],
+    ) -> Callable[[F], F]: ...
+    def agent(self, name: Any = None, *, over: Any = None, key: Any = None, **options: Any) -> Any:
+        """Add a function that returns an ``AgentTask``, or with ``over`` one for each item."""
+        if callable(name):
+            return self.agent(over=over, key=key, **options)(name)
+        setup, rest = split_options(options)
+        if over is None:
+            return self._declared.decorator("node", name, rest, agent=setup)
+        return self._declared.decorator("map", name, rest, over, key, agent=setup)
+
+    def agent_scan(
+        self,
+        name: str | None = None,
+        *,
+        over: Ref,
+        start: object = None,
+        key: KeyRule = None,
+        **options: Unpack[AgentNodeOptions],
+    ) -> Callable[[F], F]:
+        """Add a scan of ``AgentTask``s, each of which continues the session of the one before."""
+        setup, rest = split_options(options)
+        return self._declared.decorator("scan", name, rest, over, key, start, setup)
 
     def mount(self, sub: Dag, namespace: str, inputs: Mapping[str, Ref] | None = None) -> None:
         """Add the nodes that ``sub`` has now, as ``namespace.node``.
@@ -174,6 +223,13 @@ class Dag:
         name = self._declared.name_of(target)
         effects.resolve(self.state, self.get_run(run_id).run_id, name, action, reason, value)
 
+    def attachments(self, run_id: str, target: Ref) -> dict[str, bytes]:
+        """The files that the agent task of ``node`` or ``node@item`` collected, by name."""
+        name = self._declared.name_of(target)
+        store = getattr(self._nodes().get(node_of(name)), "store", None)
+        store = self.state.recordings if store is None else store
+        return attachments.of_run(self.get_run(run_id), name, store)
+
     def diff(self, first: str | Run, second: str | Run) -> compare.RunDiff:
         ids = (run if isinstance(run, str) else run.run_id for run in (first, second))
         return compare.diff(*map(self.get_run, ids))
@@ -197,12 +253,15 @@ class Dag:
 
     def _nodes(self) -> dict[str, Node]:
         """Each node with its caller and params. A subgraph's own caller comes first."""
-        return {
-            name: replace(
-                node, caller=node.caller or self.caller, params={**self.params, **node.params}
-            )
-            for name, node in self._declared.nodes().items()
-        }
+        return {name: self._settled(node) for name, node in self._declared.nodes().items()}
+
+    def _settled(self, node: Node) -> Node:
+        caller, evidence = node.caller or self.caller, node.evidence
+        for owner in filter(None, (self, caller, node.agent)):
+            evidence &= owner.evidence  # type: ignore[attr-defined]
+        slots = min(filter(None, (node.agent_slots, self.agent_slots)), default=None)
+        params = {**self.params, **node.params}
+        return replace(node, caller=caller, params=params, evidence=evidence, agent_slots=slots)
 
     def _flow(
         self, targets: Refs | None, force: Refs | bool, params: Mapping[str, Any] | None

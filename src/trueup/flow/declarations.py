@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from trueup.flow import graph, guards, values
+from trueup.flow.agent_setup import AgentSetup
 from trueup.flow.errors import GraphError
 from trueup.flow.graph import SUPPLIED, Body, Kind, Node, NodeOptions, Ref
 from trueup.flow.prepared import checked_params
@@ -45,6 +46,7 @@ class Declarations:
         over: Ref | None = None,
         key: Any = None,
         start: object = None,
+        agent: AgentSetup | None = None,
     ) -> Callable[[F], F]:
         if unknown := options.keys() - NodeOptions.__annotations__.keys():
             known = ", ".join(NodeOptions.__annotations__)
@@ -59,7 +61,7 @@ class Declarations:
             source = None if kind == "node" else self.name_of(over)
             first = values.pack(start, f"The start of the scan {own!r}")
             shape = tuple(required), deps, self.prompt_folder, source, key, first
-            graph.check_node(node := Node(own, kind, body, *shape, **given))
+            graph.check_node(node := Node(own, kind, body, *shape, agent=agent, **given))
             guards.registered(node)
             self._add(node)
             self._optional[own] = optional

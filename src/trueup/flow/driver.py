@@ -40,7 +40,7 @@ class Means(NamedTuple):
 
 
 def start(flow: Flow, means: Means) -> Run:
-    journal = Journal(flow.state, new_id())
+    journal = Journal(flow.state, new_id(), flow.evidence)
     first = next(iter(flow.graph.values()))
     manifest: dict[str, Any] = {
         "flow": flow.name,
@@ -61,7 +61,7 @@ def start(flow: Flow, means: Means) -> Run:
 
 
 def resume(flow: Flow, run: Run, means: Means) -> Run:
-    journal = Journal(flow.state, run.run_id)
+    journal = Journal(flow.state, run.run_id, flow.evidence)
     with journal.lease() as waited:
         past, summary = Past(flow, journal), flow.state.read(journal.summary) or {}
         imported = summary.get("code", {})
@@ -117,10 +117,11 @@ class Past:
             expected = values.digest(entry["value"])
         if status == "retrying" and entry["due"] > time.time():
             return entry
-        if status == "paused" and not self._approved(entry):
+        is_shown = status == "paused" and "withheld" not in entry["checkpoint"]
+        if is_shown and not self._approved(entry):
             return entry
         again = entry["attempt"] + 1, entry.get("failures", 0), entry.get("receipt"), expected
-        return Task(task.target, task.key, task.leading, *again)
+        return Task(task.target, task.key, task.leading, *again, session=task.session)
 
     def changed_models(self) -> Iterator[str]:
         for name, alias, route in sorted(self.aliases):
@@ -159,6 +160,7 @@ def _sit(flow: Flow, journal: Journal, past: Past, means: Means, code: dict[str,
             flow.state.put(journal.summary, summary)
     run = Run(flow.state, journal.run_id)
     run.summary, run.packed, run.errors = summary, scheduler.values, scheduler.errors
+    run.unstored = journal.unfinished
     for error in run.errors.values():
         if isinstance(error, FlowError | PromptError):
             vars(error)["run_id"] = run.run_id
@@ -168,5 +170,5 @@ def _sit(flow: Flow, journal: Journal, past: Past, means: Means, code: dict[str,
 
 def _store(flow: Flow, name: str) -> str | None:
     """Where a report finds the node's recordings, if not in the state."""
-    caller = flow.graph[name].caller
-    return None if caller is None or caller.store is None else str(caller.store)
+    store = flow.graph[name].store
+    return None if store is None else str(store)

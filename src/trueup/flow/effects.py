@@ -8,8 +8,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
+from trueup import credentials
 from trueup.calls.io import BLOCKING, IO
 from trueup.errors import ConfigError
+from trueup.evidence import kept
 from trueup.flow import values
 from trueup.flow.calling import mode_of
 from trueup.flow.classes import Unrestorable
@@ -48,6 +50,10 @@ class Effect:
     def __str__(self) -> str:
         return f"the effect {self.name!r} of {self.trace.task.target}"
 
+    @property
+    def is_replay(self) -> bool:
+        return mode_of(self.trace.job.caller) == "replay"
+
     async def perform(self, io: IO, action: Callable[[], Any]) -> Any:
         trace, receipts = self.trace, self.state.receipts
         trace.unreusable = "it has an effect"
@@ -59,7 +65,7 @@ class Effect:
             if receipt is None or receipt.state == "open":
                 if trace.sitting.dry:
                     return Unavailable(partial(trace.halt, "unknown"))
-                if mode_of(trace.job.caller) == "replay":
+                if self.is_replay:
                     return self._note("skipped")
                 decided = None if self.once else self._clear_the_way()
                 if isinstance(claim := receipts.claim(self.key, self.about), Claim):
@@ -106,7 +112,7 @@ class Effect:
                 value = await value
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
-            claim.failed(cause)
+            claim.failed(self._storable(cause))
             raise self._failed(cause) from error
         packed: Any = _UNKEPT
         with suppress(UnstorableValue):
@@ -124,6 +130,9 @@ class Effect:
             with suppress(Unrestorable):
                 return values.unpack(self.trace.sitting.classes.attach(receipt.outcome))
         return Unavailable(self._unkept)
+
+    def _storable(self, cause: str) -> str:
+        return kept(credentials.scrub(cause), self.trace.sitting.evidence.strictest)
 
     def _note(self, what: str) -> None:
         note = {"name": self.name, "receipt": self.key, "state": what}

@@ -42,13 +42,15 @@ class Entry(TypedDict):
     attempt: NotRequired[int]  # absent where the entry is about a map or scan as a whole
     seconds: NotRequired[float]
     value: NotRequired[Packed]
-    withheld: NotRequired[str]  # the digest of a value that held a credential
+    withheld: NotRequired[str]  # the digest of a value that was not stored
     expected: NotRequired[str]  # the digest that a result must have, since it was given before
     keys: NotRequired[list[str]]  # a map's or scan's items, in order
     calls: NotRequired[list[CallNote]]
     reads: NotRequired[dict[str, str | None]]  # digests; None for a file that was not there
     writes: NotRequired[dict[str, str]]
     effects: NotRequired[list[dict[str, str]]]  # name, receipt, and ran, reused or skipped
+    attachments: NotRequired[dict[str, str]]  # the digest of each file that an agent left
+    session: NotRequired[dict[str, Any]]  # that an item of an agent scan hands on
     cache: NotRequired[dict[str, Any]]  # key, parts and hit; or off, with the reason
     checkpoint: NotRequired[dict[str, Any]]  # name, label, digest, payload
     error: NotRequired[dict[str, str]]  # kind, message, where

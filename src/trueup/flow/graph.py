@@ -12,12 +12,15 @@ from pathlib import Path
 from types import CodeType
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
+from trueup.evidence import FULL, EvidencePolicy
 from trueup.flow.errors import GraphError
 from trueup.flow.retry import RetryPolicy
 from trueup.prompts.spec import CarryRef, InputRef, ItemRef, PromptMaterial, PromptSpec
 
 if TYPE_CHECKING:
     from trueup.calls.caller import LLMCaller
+    from trueup.flow.agent_setup import AgentSetup
+    from trueup.store.protocol import Store
 
 Kind: TypeAlias = Literal["node", "map", "scan"]
 Cache: TypeAlias = Literal["off", "auto", "refresh"]
@@ -59,11 +62,20 @@ class Node:
     cache: Cache = "off"
     external_fingerprint: Any = None
     caller: LLMCaller | None = None
+    agent: AgentSetup | None = None  # if set, the body returns an AgentTask
+    agent_slots: int | None = None
+    evidence: EvidencePolicy = FULL
     mount: str = ""  # such as "outer.inner."
 
     @property
     def needs(self) -> list[str]:
         return list(dict.fromkeys([*([self.over] if self.over else []), *self.deps.values()]))
+
+    @property
+    def store(self) -> Store | None:
+        """Of its recordings, unless they lie in the state."""
+        stores = (owner.store for owner in (self.agent, self.caller) if owner is not None)
+        return next((store for store in stores if store is not None), None)
 
     @property
     def file(self) -> str:
@@ -95,6 +107,7 @@ class Node:
             "cache": self.cache,
             "retry": self.retry and asdict(self.retry),
             "prompts": {spec.name: _described(spec) for spec in self.prompt_specs},
+            **({"agent": self.agent.describe()} if self.agent else {}),
         }
 
 

@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+from trueup.evidence import FULL, EvidencePolicy
 from trueup.flow.classes import Classes
 from trueup.flow.entries import Entry, Status
 from trueup.flow.errors import Halt
@@ -42,6 +43,7 @@ class Sitting:
     classes: Classes
     dry: bool = False
     rehearsal: bool = False  # calls are made, but nothing is done or written
+    evidence: EvidencePolicy = FULL
     stopped: bool = False
     pid: int = field(default_factory=os.getpid)
     loop: SharedLoop = field(default_factory=SharedLoop)
@@ -85,6 +87,7 @@ class Task(NamedTuple):
     failures: int = 0
     receipt: str | None = None  # of the effect that stopped an earlier attempt
     expected: str | None = None  # the digest of a finished result that could not be restored
+    session: dict[str, Any] | None = None  # from the item before, in an agent scan
 
     def entry(self, status: Status) -> Entry:
         entry = Entry(target=self.target, status=status, start=time.time(), attempt=self.attempt)
@@ -102,6 +105,7 @@ class Outcome(NamedTuple):
     pid: int
     error: BaseException | None = None
     missed: tuple[Store, Key] | None = None  # in a dry run, the call that has no recording
+    session: dict[str, Any] | None = None  # that of the entry, with its transcript
 
 
 class Trace:
@@ -115,6 +119,7 @@ class Trace:
         self.unreusable = ""  # why the result depends on more than its key covers
         self.error: BaseException | None = None  # it stands even if the body catches it
         self.missed: tuple[Store, Key] | None = None
+        self.session: dict[str, Any] | None = None
 
     @property
     def forced(self) -> bool:

@@ -9,7 +9,9 @@ from itertools import count
 
 from trueup.calls.events import log
 from trueup.errors import ConfigError, StoreError
+from trueup.evidence import FULL, EvidencePolicy
 from trueup.flow.entries import Entry
+from trueup.flow.retention import retained
 from trueup.flow.state import Folder, State, is_secret
 from trueup.flow.values import digest
 from trueup.store.receipts import Claim, Receipt, Receipts
@@ -23,7 +25,11 @@ _LEASE = "lease"
 
 
 class Journal:
-    def __init__(self, state: State, run_id: str) -> None:
+    """``unfinished`` has, in full, the last entries that ``evidence`` may have cut down."""
+
+    def __init__(self, state: State, run_id: str, evidence: EvidencePolicy = FULL) -> None:
+        self.evidence = evidence
+        self.unfinished: dict[str, Entry] = {}
         self.state, self.run_id = state, run_id
         self.folder = f"logs/{run_id}/"
         self.summary = f"{self.folder}summary.json"
@@ -55,6 +61,12 @@ class Journal:
         if not self.unwritten:
             return
         entries = self.unwritten
+        if self.evidence != FULL:
+            for entry in entries:
+                self.unfinished.pop(entry["target"], None)
+                if entry["status"] != "done":
+                    self.unfinished[entry["target"]] = entry
+            entries = [retained(entry, self.evidence) for entry in entries]
         if is_secret(entries):
             entries = list(map(_withheld, entries))
         if not self.state.create(self._segment(self.segments), entries):

@@ -4,19 +4,31 @@ from __future__ import annotations
 
 import os
 import shutil
-import unicodedata
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from trueup.flow.agent_task import folded
 from trueup.flow.entries import node_of
-from trueup.flow.errors import OutputConflict
+from trueup.flow.errors import OutputConflict, UnstorableValue
 from trueup.flow.job import Trace
 from trueup.flow.state import sharded
 from trueup.flow.values import digest
+from trueup.prompts.material import json_text
+from trueup.prompts.template import PromptError
 from trueup.settings import STATE, project_root
 
 _RESERVED = {STATE, ".git"}
+
+
+def as_bytes(trace: Trace, path: object, content: object) -> bytes:
+    """Text, bytes, or anything else as JSON."""
+    try:
+        if not isinstance(content, str | bytes):
+            content = json_text(content, 2) + "\n"
+        return content.encode() if isinstance(content, str) else content
+    except (PromptError, UnicodeEncodeError) as error:
+        raise UnstorableValue(f"{trace.task.target} cannot write {path}: {error}") from None
 
 
 def write(trace: Trace, path: str | os.PathLike[str], data: bytes) -> Path:
@@ -45,7 +57,7 @@ class Output:
         if root not in self.file.parents:
             self._refuse(f"it is outside the root, {root}")
         self.name = self.file.relative_to(root).as_posix()
-        if _RESERVED.intersection(_folded(self.name).split("/")):
+        if _RESERVED.intersection(folded(self.name).split("/")):
             self._refuse("that folder holds the state of git or trueup")
 
     def claim(self) -> bool:
@@ -54,7 +66,7 @@ class Output:
             self.sitting.unwritten[self.file] = self.data
             return False
         place = Path(os.path.relpath(self.file, project_root(self.sitting.root))).as_posix()
-        self.sitting.state.update(sharded("outputs", digest(_folded(place))), self._claimed)
+        self.sitting.state.update(sharded("outputs", digest(folded(place))), self._claimed)
         return self.present != self.digest
 
     def replace(self) -> None:
@@ -106,8 +118,3 @@ class Output:
 
     def _refuse(self, cause: str) -> NoReturn:
         raise OutputConflict(f"{self.target} cannot write {self.path!r}: {cause}.")
-
-
-def _folded(name: str) -> str:
-    """As macOS and Windows compare names, so that a workflow means the same everywhere."""
-    return unicodedata.normalize("NFC", name).casefold()

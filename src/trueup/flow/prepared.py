@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +51,8 @@ class Flow:
             if "@" in target and kind == "node":
                 raise GraphError(f"Cannot force {target!r}: only a map or a scan has items.")
         self.params = checked_params(params)
+        # Results pass from node to node, so the strictest policy holds for the run's own state.
+        self.evidence = reduce(operator.and_, {node.evidence for node in self.graph.values()})
         self.classes = Classes([node.body for node in self.graph.values()])
         self.folders: dict[Path, PromptFolder] = {}
         for node in self.graph.values():
@@ -61,13 +65,15 @@ class Flow:
     def sitting(self, run_id: str, dry: bool = False) -> Sitting:
         force, left_out = frozenset(self.force), frozenset(self.graph.keys() - self.nodes.keys())
         place = run_id, self.name, self.root, self.state
-        return Sitting(*place, self.params, force, left_out, self.code, self.classes, dry)
+        sitting = Sitting(*place, self.params, force, left_out, self.code, self.classes, dry)
+        return replace(sitting, evidence=self.evidence)
 
     def job(self, sitting: Sitting, node: Node, inputs: dict[str, values.Packed]) -> Job:
         caller = copy.copy(node.caller)  # it shares the original's meter, limit and budget
         if caller is not None:
             if caller.store is None:
                 caller.store = self.state.recordings
+            caller.evidence = node.evidence
             if node.retry is not None:
                 caller.retries = 0
         job = Job(sitting, node, caller, self.folders[node.prompt_folder], inputs)

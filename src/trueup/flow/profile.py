@@ -22,7 +22,7 @@ from trueup.usage import Line
 FORMAT = 1
 Data = dict[str, Any]
 
-_AS_WRITTEN = ("seconds", "due", "reads", "writes", "effects")
+_AS_WRITTEN = ("seconds", "due", "reads", "writes", "effects", "attachments")
 
 
 class Profile(TypedDict):

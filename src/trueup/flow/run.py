@@ -59,6 +59,7 @@ class Run:
         self.manifest: dict[str, Any] = manifest
         self.flow: str = manifest["flow"]
         self.errors: dict[str, BaseException] = {}
+        self.unstored: dict[str, Entry] = {}  # in full, where an evidence policy stored less
 
     def __repr__(self) -> str:
         failures = "".join(
@@ -96,7 +97,7 @@ class Run:
     @cached_property
     def latest(self) -> dict[str, Entry]:
         """The last entry of each node and item."""
-        return {entry["target"]: entry for entry in self.history()}
+        return {entry["target"]: entry for entry in self.history()} | self.unstored
 
     @cached_property
     def unfinished(self) -> list[Entry]:

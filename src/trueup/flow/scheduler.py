@@ -140,6 +140,7 @@ class Scheduler:
         for task, outcome in zip(tasks, outcomes, strict=False):
             entry = outcome.entry
             self._log(entry)
+            spread.session = outcome.session
             spread.take(task, entry)
             if outcome.error is not None:
                 self.errors[task.target] = outcome.error

@@ -36,6 +36,7 @@ class Spread:
         self.is_abandoned = False
         self.statuses: set[Status] = set()
         self.value: Packed = None
+        self.session: dict[str, Any] | None = None  # of an agent scan, so far
 
     def open(self, items: Packed) -> Entry | None:
         """Queue what can start. Returns the entry that announces the node, if it has one."""
@@ -109,10 +110,11 @@ class Scan(Map):
     def advance(self) -> None:
         """Pass the items that are done already, and queue the first that is not."""
         for key, item in self.rest:
-            task = Task(f"{self.name}@{key}", key, (item, self.value))
+            task = Task(f"{self.name}@{key}", key, (item, self.value), session=self.session)
             if isinstance(found := self.recall(task), Task):
                 return self.queue.append(found)
             Spread.take(self, task, found)
+            self.session = found.get("session")
             if found["status"] != "done":
                 break
         return None

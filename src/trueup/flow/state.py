@@ -8,6 +8,7 @@ logs/ID/receipts/        which process holds the run
 logs/ID/refreshed/       calls that this run has already made afresh
 outputs/  effects/       who owns each written path; the effects that may be unsettled
 results/  recordings/    results of cached nodes; calls of a caller with no store
+carried/                 the transcripts of agent scans
 receipts/                effects, shared with agents
 """
 

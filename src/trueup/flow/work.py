@@ -79,7 +79,7 @@ def _attempt(trace: Trace) -> Outcome:
     if trace.error is not None:
         note_error(entry, trace.error)
     entry["seconds"] = round(time.time() - entry["start"], 6)
-    return Outcome(entry, os.getpid(), trace.error, trace.missed)
+    return Outcome(entry, os.getpid(), trace.error, trace.missed, trace.session)
 
 
 def _body(trace: Trace, ctx: Context | AsyncContext, leading: list[Any]) -> values.Packed:
@@ -97,6 +97,10 @@ def _body(trace: Trace, ctx: Context | AsyncContext, leading: list[Any]) -> valu
             raise GraphError(f"The {node} is async, so it must await ctx.effect({name!r}, ...).")
     if trace.entry["status"] != "done":  # the body caught what was meant to stop it
         raise Halt
+    if node.agent is not None:
+        from trueup.flow import agent_node
+
+        value = agent_node.perform(trace, value)
     try:
         packed = values.pack(value, f"The result of {trace.task.target}")
     except UnstorableValue as error:

@@ -83,6 +83,10 @@ def attachments_of(recording: Recording) -> Iterator[str]:
         if not isinstance(turn["content"], str):
             parts = (part for part in turn["content"] if not isinstance(part, str))
             yield from (attachment_name(part["attachment"]) for part in parts)
+    for exchange in recording.exchanges:  # an agent task's: those it left, and those it was given
+        details = exchange.details or {}
+        yield from map(attachment_name, details.get("files", {}).values())
+        yield from map(attachment_name, details.get("staged", ()))
 
 
 def text_of(turn: dict[str, Any]) -> str:

@@ -1,0 +1,53 @@
+"""Puts an agent's files in the project as owned outputs: all of them, or none."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+
+from trueup.flow.agent_task import checked_names, folded
+from trueup.flow.errors import OutputConflict
+from trueup.flow.job import Trace
+from trueup.flow.outputs import Output
+
+Places = Mapping[str, str | os.PathLike[str]]
+
+
+def check(trace: Trace, places: Places) -> None:
+    """Raise what is known before the agent is paid for."""
+    names = [Output(trace, path, b"").name for path in places.values()]
+    if len(set(map(folded, names))) < len(names):
+        raise OutputConflict(f"{trace.task.target} publishes two files to one path: {names}.")
+    checked_names("publish", dict.fromkeys(names))
+
+
+def publish(trace: Trace, places: Places, files: Mapping[str, bytes]) -> None:
+    trace.go_on()
+    outputs = [Output(trace, path, files[name]) for name, path in places.items()]
+    if trace.sitting.dry:
+        trace.sitting.unwritten.update({output.file: output.data for output in outputs})
+    else:
+        _replace_all(trace, [output for output in outputs if output.claim()])
+    for output in outputs:
+        trace.entry.setdefault("writes", {})[output.name] = output.digest
+
+
+def _replace_all(trace: Trace, outputs: list[Output]) -> None:
+    done: list[tuple[Output, bytes | None]] = []
+    try:
+        for output in outputs:
+            before = output.file.read_bytes() if output.present else None
+            output.replace()
+            done.append((output, before))
+    except OSError as error:
+        for each, before in done:
+            with suppress(OSError):
+                if before is None:
+                    each.file.unlink()
+                else:
+                    Output(trace, each.path, before).replace()
+        raise OutputConflict(
+            f"{trace.task.target} cannot write {output.path!r}: {error.strerror}. Its other "
+            "files were left as they had been. Put that right, and resume."
+        ) from error
