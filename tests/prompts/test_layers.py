@@ -173,7 +173,7 @@ def test_a_bad_prompt_file_is_named_before_any_work(flow, tmp_path, file, conten
         path.symlink_to(tmp_path / "private.md")
     elif content:
         path.write_bytes(content)
-    with pytest.raises(PromptError, match=rf"node 'write' \(.*test_layers\.py:\d+\).*{cause}"):
+    with pytest.raises(PromptError, match=rf"test_layers\.py:\d+: .*node 'write'.*{cause}"):
         dag.run()
     assert (requests, dag.runs()) == ([], [])
 
