@@ -155,6 +155,12 @@ GUILTY = {
             messages.append({"role": "user", "content": time.strftime("%c")})
             ctx.call(messages)  #! volatile-prompt
     """,
+    "agents": """
+        @dag.agent
+        def n(ctx):
+            trueup.agent("Look around")  #! raw-call
+            return trueup.AgentTask(f"Fix it by {date.today()}")  #! volatile-prompt
+    """,
     "factories and lambdas": """
         def build(name):
             folder = HERE / name

@@ -118,7 +118,7 @@ class Names(ABC):
         return Value(code=Function(method.node, method.scope, owner))
 
     def _inherited(self, name: str, members: Scope) -> Value | None:
-        found, bases = self.own(name, members), getattr(members.node, "bases", ())
+        found, bases = self.own(name, members), getattr(members.node, "bases", [])
         if found is None and len(bases) == 1 and members.parent:
             base = self.value(bases[0], members.parent).code
             if isinstance(base, Instance) and base.members is not members:

@@ -30,6 +30,7 @@ MAPPING = _names(rf"map|{_POOL}\.map")
 FORWARDING = _names(rf"asyncio\.to_thread|{_POOL}\.submit")
 
 _AGENT_TASK = _names(rf"{_TRUEUP}AgentTask")
+_AGENT = _names(rf"{_TRUEUP}agent")
 _MODEL_CALL = _names(
     r"(openai|anthropic|groq|together|cerebras|instructor)\b.*\."
     r"(completions|responses|messages|ChatCompletion|Completion)\.(a?create|parse|stream)"
@@ -119,6 +120,9 @@ def broken(call: Call) -> Iterator[tuple[str, str]]:
     if _MODEL_CALL.match(call.name):
         advice = "so the run cannot plan, count or resume it. Use ctx.call or ctx.call_validated."
         yield "raw-call", f"{shown} asks a model past ctx, {advice}"
+    if _AGENT.match(call.name):
+        advice = "so `plan` starts it too, and the run does not count it. Use @dag.agent."
+        yield "raw-call", f"{shown} runs an agent past the workflow, {advice}"
     if CTX_CALL.match(call.name) or _AGENT_TASK.match(call.name):
         prompts = call.argument(0, "prompt", "messages"), call.keywords.get("system")
         if cause := derived(filter(None, prompts)).volatile:
