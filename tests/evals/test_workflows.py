@@ -4,7 +4,17 @@ from pathlib import Path
 import pytest
 
 from support.experiments import EXAMPLES, as_is, calling, counting, exact
-from trueup import Budget, ConfigError, Dag, ProviderError, RetryPolicy, Usage, agent
+from trueup import (
+    AgentSpec,
+    AgentTask,
+    Budget,
+    ConfigError,
+    Dag,
+    ProviderError,
+    RetryPolicy,
+    Usage,
+    agent,
+)
 from trueup.agents import AgentResponse
 from trueup.evals import Variant, Workflow, bench
 from trueup.testing import ScriptedInvoker
@@ -112,3 +122,44 @@ def test_the_budget_stops_agents():
     assert len(invoker.requests) == 3
     assert set(report.variants["a"].missing) == {"budget"}
     assert bench([step], EXAMPLES, as_is).is_complete
+
+
+def editing(invoker, tools=()):
+    dag = Dag(counting())
+
+    @dag.node
+    def draft(ctx):
+        return ctx.call(ctx.params["example"]["text"])[:0]
+
+    @dag.agent(invoker=invoker, spec=AgentSpec(tools=tools))
+    def edit(draft):
+        files, publish = {"draft.md": f"Draft{draft}"}, {"draft.md": "out/final.md"}
+        return AgentTask("Pick.", output=int, files=files, publish=publish)
+
+    @dag.node
+    def checked(edit, ctx):
+        assert ctx.read_text("out/final.md") == "Draft"
+        return edit
+
+    return dag
+
+
+@pytest.mark.parametrize(
+    ("make", "tools", "usd"),
+    [(invoking, (), 0.78), (invoking, ("Bash",), 0.78), (counting, (), 0.06)],
+)
+def test_agent_nodes_keep_seeds_apart_are_counted_and_publish_nothing(make, tools, usd):
+    variants = [Variant("a", editing(make(), tools))]
+    first, again = (bench(variants, EXAMPLES[:1], as_is, seeds=3) for _ in range(2))
+    assert sorted(cell.score for cell in first.cells) == [0, 1, 2], first.notes
+    assert (again, again.usage.requests) == (first, 0)
+    assert again.variants["a"].cost_usd == first.usage.cost_usd == pytest.approx(usd)
+    assert not Path("out").exists()
+
+
+def test_an_agent_node_that_the_budget_stopped_is_missing():
+    variants = [Variant("a", editing(invoking()))]
+    budget = Budget(tokens=100)
+    summary = bench(variants, EXAMPLES, as_is, 2, budget=budget, workers=1).variants["a"]
+    assert (set(summary.missing), summary.subject_failures) == ({"budget"}, {})
+    assert bench(variants, EXAMPLES, as_is, 2).is_complete
