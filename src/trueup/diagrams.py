@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 # Even in quotes, Mermaid obeys HTML, Markdown, %%{directives}, $$formulas$$ and fa:icons.
 _MERMAID_MARKS = re.compile(r"[^\w .,()/@=!?'+-]|(?<![^\W_])_|_(?![^\W_])|^[ +-]|^\d(?=\d*[.)])")
+# In a label of several lines it finds these even when they are escaped, so a joiner splits them.
+_MERMAID_PAIRS = re.compile(r"(?<=\$)(?=\$)|(?<=:)(?=fa-)|(?<=\\)(?=n)")
 
 
 class Box(NamedTuple):
@@ -28,7 +30,8 @@ class Arrow(NamedTuple):
 
 def mermaid(boxes: Mapping[Any, Box], arrows: Sequence[Arrow]) -> str:
     def quoted(*texts: str) -> str:
-        inert = (_MERMAID_MARKS.sub(lambda mark: f"#{ord(mark[0])};", text) for text in texts)
+        split = (_MERMAID_PAIRS.sub("\N{WORD JOINER}", text) for text in texts)
+        inert = (_MERMAID_MARKS.sub(lambda mark: f"#{ord(mark[0])};", text) for text in split)
         return '"{}"'.format("<br>".join(inert) or " ")
 
     names, lines = _names(boxes), ["flowchart LR"]

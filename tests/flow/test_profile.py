@@ -172,6 +172,7 @@ def test_text_stays_text_in_mermaid_markdown_and_the_terminal(tmp_path):
     assert json.loads(printed["profile"])["run"]["params"] == {"note": HOSTILE}
     for label in re.findall(r'"(.*)"', printed["graph"]):
         assert not re.search(r'["<>`%${}\[\]*:#]', re.sub(r"#\d+;|<br>", "", label))
+    assert "#36;#36;" not in printed["graph"]  # Mermaid would still see a formula
     prose = re.sub(r"```mermaid\n.*?\n```\n", "", printed["describe"], flags=re.DOTALL)
     assert "onerror" in prose
     assert "onerror" not in re.sub(r"(?<!`)(`+)(?!`).+?(?<!`)\1(?!`)", "", prose)

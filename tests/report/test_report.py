@@ -14,6 +14,8 @@ from support.flows import make_dag, with_items, write
 from support.provider_server import Fail, ProviderServer
 from support.reports import HOSTILE, MODELS, command, paid
 from trueup import (
+    AgentTask,
+    Dag,
     ItemRef,
     ParamRef,
     PromptAxis,
@@ -24,6 +26,7 @@ from trueup import (
     ProviderError,
 )
 from trueup.report import texts, view
+from trueup.testing import ScriptedInvoker
 
 GOOD, BAD = '{"stars": 3}', '{"stars": 9}'
 
@@ -89,7 +92,7 @@ def test_the_page_leads_with_what_was_spent_and_why(mixed, report):
     page = report()
     assert page.inner_text(".lead") == (
         "This run spent $27.00, all of it in rate. Repairs and failed calls took 63%. "
-        "Replay saved $50.00."
+        "Replay saved $50.00.\nWhy 93% of the spend was not replayed: a new item."
     )
     assert tiles(page) == {
         "Spent": "$27.00",
@@ -107,7 +110,7 @@ def test_the_page_leads_with_what_was_spent_and_why(mixed, report):
     ]
     assert rows(page, "Why calls were not replayed") == [
         "A new item 3 $25.00",
-        "Changed: the prompt 1 $2.00",
+        "A change to the prompt 1 $2.00",
     ]
     assert re.fullmatch(
         r"stars: less_than_equal .* 2 \$11.00", rows(page, "Why replies were rejected")[0]
@@ -195,13 +198,13 @@ def test_each_cause_of_a_miss_is_named(tmp_path, report):
         return row.removesuffix(" 1 $1.00")
 
     assert cause("a") == "No earlier run made this call"
-    assert cause() == "Changed: the axis tone, from a to b"
-    assert cause(force="say") == "Forced"
+    assert cause() == "A change to the axis tone, from a to b"
+    assert cause(force="say") == "It was forced"
     write(tmp_path / "prompts", {"b.md": "Edited"})
-    assert cause() == "Changed: the prompt file b.md"
+    assert cause() == "A change to the prompt file b.md"
     shutil.rmtree(tmp_path / ".trueup" / "recordings")
-    assert cause() == "Same request, but made afresh"
-    assert cause(seed=2) == "Changed: the seed"
+    assert cause() == "The same request, made afresh"
+    assert cause(seed=2) == "A change to the seed"
     dag.resume(dag.runs()[0].run_id)
     assert tiles(report()).items() >= {"Failed calls": "$1.00", "Retries": "$3.00"}.items()
 
@@ -241,6 +244,19 @@ def test_a_lost_damaged_replaced_or_withheld_recording_costs_only_its_text(tmp_p
     assert "private" not in (tmp_path / "report.html").read_text()
 
 
+def test_an_agent_node_is_shown_with_its_repairs(tmp_path, report):
+    dag = Dag(root=tmp_path)
+    dag.agent("review", invoker=ScriptedInvoker([BAD, GOOD]))(
+        lambda: AgentTask("Rate it", output=Rating, files={"draft.md": "text"})
+    )
+    assert dag.run().status == "done"
+    page = report()
+    assert page.inner_text(".box .row") == "review\nagent"
+    assert rows(page, "Where it went")[0].split()[-4:-2] == ["0", "1"]  # replayed, repairs
+    assert unfolded(page, "review").locator(".reply pre").all_inner_texts() == [BAD, GOOD]
+    assert "- `review` runs `scripted`" in command(tmp_path, "describe")
+
+
 def test_a_project_that_has_moved_keeps_its_recordings(tmp_path, report):
     (old := tmp_path / "old").mkdir()
     rating(old, ["a"], [paid(GOOD)]).run()
@@ -272,7 +288,8 @@ def test_an_event_log_is_reported_with_its_retries_repairs_and_failures(tmp_path
     page = report("events.jsonl")
     assert page.locator(".box strong").all_inner_texts() == ["<i>", "job.sent", "step"]
     assert page.inner_text(".box.bad .toned") == "1 done, 1 failed"
-    assert "trueup redrive" in page.text_content("#page")
+    page.click("section:has-text('What is not done') tbody tr")
+    assert "trueup redrive" in page.inner_text(".detail")
     spent = sum(
         event.meta["usage"]["cost_usd"]
         for event in project.events("job.*")[:-1]

@@ -67,6 +67,7 @@ def _attempt(attempt: Data) -> Iterator[str]:
 def _events(attempt: Data) -> Iterator[list[str]]:
     yield from (["read", path] for path in attempt.get("reads", ()))
     yield from (list(_call(call)) for call in attempt["calls"])
+    yield from (["collected", path] for path in attempt.get("attachments", ()))
     yield from (["wrote", path] for path in attempt.get("writes", ()))
     for effect in attempt.get("effects", ()):
         yield ["effect", effect["name"], effect["state"]]

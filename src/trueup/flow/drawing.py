@@ -22,7 +22,7 @@ def draw(profile: Profile, format: str = "mermaid", *, prompts: bool = False) ->
     ]
     for name, node in profile["nodes"].items():
         ran = profile["run"]["nodes"][name] if profile["run"] else None
-        title = name if node["kind"] == "node" else f"{name} ({node['kind']})"
+        title = name if kind_of(node) == "node" else f"{name} ({kind_of(node)})"
         colour = ran and _COLOURS.get(ran["status"], _AMBER)
         boxes[name] = Box([title, *(_outcome(ran) if ran else ())], colour=colour or None)
         for spec, prompt in node["prompts"].items() if prompts else ():
@@ -34,6 +34,11 @@ def draw(profile: Profile, format: str = "mermaid", *, prompts: bool = False) ->
                     boxes[name, spec, slot] = Box(lines, is_round=True)
                     arrows.append(Arrow((name, spec, slot), (name, spec), slot, is_dashed=True))
     return "\n".join(_text(boxes, arrows)) if format == "text" else LANGUAGES[format](boxes, arrows)
+
+
+def kind_of(node: Data) -> str:
+    kind: str = node["kind"]
+    return f"agent {kind}".removesuffix(" node") if "agent" in node else kind
 
 
 def standing(ran: Data) -> str:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from trueup.flow.bills import Bill
-from trueup.flow.drawing import chosen, draw, standing
+from trueup.flow.drawing import chosen, draw, kind_of, standing
 from trueup.flow.profile import Data, Profile
 
 MAX_FAILURES = 50
@@ -22,6 +22,8 @@ def describe(profile: Profile) -> str:
     if profile["mounts"]:
         mounts = profile["mounts"].items()
         parts += ["## Mounts", "\n".join(f"- {_code(at)}: {_codes(own)}" for at, own in mounts)]
+    if agents := [_agent(name, node["agent"]) for name, node in nodes.items() if "agent" in node]:
+        parts += ["## Agents", "\n".join(agents)]
     prompts = [
         line
         for name, node in nodes.items()
@@ -62,11 +64,16 @@ def _spend(usage: Data) -> str:
 
 def _node(item: tuple[str, Data]) -> list[object]:
     name, node = item
-    kind = node["kind"] + (f" over {_code(node['over'])}" if node["over"] else "")
+    kind = kind_of(node) + (f" over {_code(node['over'])}" if node["over"] else "")
     policies = [f"cache {node['cache']}"] if node["cache"] != "off" else []
     if node["retry"]:
         policies.append(f"up to {node['retry']['max_attempts']} attempts")
     return [_code(name), kind, _codes(dict.fromkeys(node["deps"].values())), ", ".join(policies)]
+
+
+def _agent(name: str, agent: Data) -> str:
+    tools = f", with the tools {_codes(agent['tools'])}" if agent["tools"] else ""
+    return f"- {_code(name)} runs {_code(str(agent['invoker']))}{tools}"
 
 
 def _prompts(name: str, node: Data, ran: Data | None) -> Iterator[str]:

@@ -14,7 +14,8 @@ from trueup.report.view import Call, find_recording
 from trueup.store.nearest import difference
 from trueup.store.protocol import Store
 
-_FIELDS = {"messages": "the prompt", "params": "the parameters", "schema": "the output type"}
+_FIELDS = {"history": "the session so far", "reads": "the files that it reads"}
+_FIELDS |= {"messages": "the prompt", "params": "the parameters", "schema": "the output type"}
 
 
 class Misses:
@@ -32,13 +33,13 @@ class Misses:
         if call.is_retry:
             call.miss = "It failed earlier in this run"
         elif self._forced & {target, node_of(target)}:
-            call.miss = "Forced"
+            call.miss = "It was forced"
         elif not (before := self._before(target)):
             is_item = node_of(target) in self._nodes
             call.miss = "A new item" if is_item else "No earlier run made this call"
         elif same := [then for then in before if then["key"] == call.key]:
             failed = "error" in same[-1]
-            call.miss = "It failed in an earlier run" if failed else "Same request, but made afresh"
+            call.miss = "It failed in an earlier run" if failed else "The same request, made afresh"
         elif place >= len(before):
             call.miss = "One call more than in the earlier run"
         else:
@@ -63,4 +64,4 @@ def _compare(call: Call, note: CallNote, then: CallNote, stores: Sequence[Store]
             call.diff = "\n".join(diff)
     changes = [change.removeprefix("changed: ") for change in prompt_changes(then, note)]
     changes += [_FIELDS.get(f, f"the {f}") for f in fields if not (changes and f == "messages")]
-    call.miss = f"Changed: {'; '.join(changes) or 'the request'}"
+    call.miss = f"A change to {'; '.join(changes) or 'the request'}"

@@ -12,7 +12,7 @@ from itertools import islice
 from trueup.errors import StoreError
 from trueup.flow import compare, values
 from trueup.flow.bills import Bill
-from trueup.flow.drawing import standing
+from trueup.flow.drawing import kind_of, standing
 from trueup.flow.entries import node_of
 from trueup.flow.forecast import RUNS_SEARCHED
 from trueup.flow.profile import run_profile
@@ -51,7 +51,7 @@ def _view(texts: Texts, run: Run, earlier: Iterable[Run], given: Sequence[Store]
     facts = {name: ran[name] for name in ("id", "status", "params")}
     view = View(texts, "run", profile["flow"], ran["calls"], **facts)
     for name, node in ran["nodes"].items():
-        kind = profile["nodes"][name]["kind"]
+        kind = kind_of(profile["nodes"][name])
         view.nodes[name] = {"kind": kind, "status": node["status"], "standing": standing(node)}
     view.edges = dict.fromkeys((edge["from"], edge["to"]) for edge in profile["edges"])
     stores = {name: [*given, *_stores(run, name)] for name in view.nodes}

@@ -3,7 +3,7 @@
 function answer(view, unit, filter) {
   const { sum } = view, both = unit.of(sum.spent) + unit.of(sum.saved);
   const tile = (label, bill, note, tone, kind) => {
-    const figure = bill[REQUESTS] ? unit.show(bill) : "–";
+    const figure = unit.show(bill);
     const mark = tone && h(`i.${tone}`);
     return h("button.tile", { onclick: () => filter({ kind }), disabled: !bill[REQUESTS] && "" },
       stat([mark, label], figure.endsWith(" tokens") ? [figure.slice(0, -7), h("small", " tokens")] : figure, bill[REQUESTS] ? note : "none"));
@@ -36,13 +36,22 @@ function sentences(view, unit) {
   const top = view.nodes.reduce((a, b) => (unit.of(b.spent) > unit.of(a.spent) ? b : a));
   const share = unit.of(top.spent) / spent, lost = ["repairs", "retries", "failed"].filter((cause) => unit.of(sum[cause]) > 0);
   const names = new Intl.ListFormat("en-GB").format(lost.map((cause) => CAUSES[cause].title.toLowerCase()));
+  const basis = unit === UNITS.dollars && !isKnown(sum.spent) ? "the known part" : "it";
   const extra = lost.reduce((total, cause) => total + unit.of(sum[cause]), 0);
-  return [opening, strong(unit.show(sum.spent).replace("≥", "at least")), share < 1 ? `, ${percent(share)} of it in ` : ", all of it in ", strong(top.name), ". ",
-    extra > 0 && [`${names[0].toUpperCase()}${names.slice(1)} took `, strong(percent(extra / spent)), ". "],
-    unit.of(sum.saved) > 0 && ["Replay saved ", strong(unit.show(sum.saved).replace("≥", "at least")), "."]];
+  return [opening, strong(unit.show(sum.spent).replace("≥", "at least")), `, ${share < 1 ? percent(share) : "all"} of ${basis} in `, strong(top.name), ". ",
+    extra > 0 && [`${raised(names)} took `, strong(percent(extra / spent)), ". "],
+    unit.of(sum.saved) > 0 && ["Replay saved ", strong(unit.show(sum.saved).replace("≥", "at least")), ". "],
+    mainCause(view, unit)];
 }
 
 const misses = (view) => groups(view.calls, (call) => (call.miss ? [call.miss] : []));
+
+function mainCause(view, unit) {
+  const [cause] = misses(view).sort((a, b) => unit.of(b.spent) - unit.of(a.spent));
+  if (!cause || !unit.of(cause.spent)) return null;
+  const share = percent(unit.of(cause.spent) / unit.of(view.sum.spent));
+  return h("span.cause", `Why ${share} of the spend was not replayed: `, h("strong", lowered(cause.name)), ".");
+}
 
 function caveats(view) {
   const { spent } = view.sum, list = [...view.warnings];
@@ -88,9 +97,9 @@ function reasons(view, unit, filter) {
   const target = { ...nameColumn("Call"), value: null, cell: (call) => [call.step.target, " ", outcome(call)] };
   const problem = { ...nameColumn("Field and error"), cell: (row) => h("span", { title: row.example }, row.name, " ", h("span.soft", row.example)) };
   const cards = [
-    card("Costliest calls", [target, spent], costly, (call) => filter({ call })),
     card("Why calls were not replayed", [nameColumn("Cause"), calls, spent], misses(view), (row) => filter({ miss: row.name })),
     card("Why replies were rejected", [problem, calls, spendColumn(unit, inUnit(unit, "Asking again"))], rejections(live), (row) => filter({ problem: row.name, kind: "live" })),
+    card("Costliest calls", [target, spent], costly, (call) => filter({ call })),
     card("By model", [nameColumn("Model"), calls, spent], groups(live, (call) => [call.model]), (row) => filter({ model: row.name, kind: "live" })),
     card(view.kind === "log" ? "By thread" : "By prompt variant", [nameColumn(view.kind === "log" ? "Thread" : "Variant"), calls, spent],
       groups(live, (call) => call.choices ?? []), (row) => filter({ choice: row.name, kind: "live" })),

@@ -49,12 +49,12 @@ function callList(view, unit) {
   const spend = (own, kind) => {
     const column = spendColumn(own, inUnit(own, "Cost"));
     const saved = (call) => h("s.soft", { title: "Saved by replay" }, spendColumn(own, "", () => call.bill).cell(call));
-    return { ...column, kind, cell: (call) => (call.cached ? saved(call) : column.cell(call)) };
+    return { ...column, kind, cell: (call) => (call.cached && own.of(call.bill) > 0 ? saved(call) : column.cell(call)) };
   };
-  const said = (call) => h("span.soft", gist(textAt(call.accepted ?? call.failure ?? call.step.message)));
+  const said = (call) => h("span.soft", gist(textAt(isFolder ? call.prompt?.at(-1)[1] : call.accepted ?? call.failure ?? call.step.message)));
   const columns = [
     { title: "Call", kind: "name", value: (call) => call.step.target, cell: (call) => call.step.target },
-    { title: "Outcome", kind: "grow", cell: (call) => [outcome(call), " ", said(call)] },
+    { title: isFolder ? "Prompt" : "Outcome", kind: "grow", cell: (call) => [outcome(call), " ", said(call)] },
     spend(unit, "num"),
     spend(other, "num wide"),
     { title: "Model", kind: "name wide", value: (call) => call.model, cell: (call) => call.model },
@@ -111,7 +111,7 @@ function callDetail(call) {
     h("div.facts", facts.filter(Boolean).map((fact) => h("span", fact))),
     h("div.facts", `${call.cached ? "Replayed, which saved" : "Spent"} ${usageText(call.bill)}`),
     (call.notes ?? []).map((note) => h("p.caveat", textAt(note))),
-    call.miss && block(`Not replayed. ${call.miss}.`, call.diff && h("pre.diff", diff)),
+    call.miss && block(`Why it was not replayed: ${lowered(call.miss)}`, call.diff && h("pre.diff", diff)),
     call.prompt && fold(["Prompt ", h("span.soft", gist(textAt(call.prompt.at(-1)?.[1]), 120), size > 120 && "…")],
       call.prompt.map(([role, text]) => block(role, h("pre", textAt(text)))),
       block("settings", h("pre", textAt(call.settings)))),

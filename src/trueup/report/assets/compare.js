@@ -34,12 +34,12 @@ function comparison([first, second], { results, unchanged }, unit) {
     { title: "", kind: "grow", cell: ([, , a, b]) => h("span.soft", gist(textAt(b || a))) },
   ];
   const side = (title, place) => h("div", h("h3", title), h("pre", textAt(place) || h("span.soft", "(nothing stored)")));
-  const amount = change(first.sum.spent, second.sum.spent), cause = misses(second).sort((a, b) => unit.of(b.spent) - unit.of(a.spent))[0];
+  const amount = change(first.sum.spent, second.sum.spent);
   const verdict = amount == null ? "The difference in cost is unknown. " : Math.abs(amount) < 1e-9 ? "Both runs spent the same. "
     : ["B spent ", h("strong", `${unit.figure(Math.abs(amount))} ${amount > 0 ? "more" : "less"}`), " than A. "];
   return [
     h("section.card.answer",
-      h("p.lead", verdict, cause && unit.of(cause.spent) > 0 && [`It paid most, ${unit.show(cause.spent)}, for the cause “`, h("strong", cause.name), "”."]),
+      h("p.lead", verdict, mainCause(second, unit)),
       h("div.stats", pair("Spent", (sum) => sum.spent), pair("With no replay", unreplayed), pair("Repairs", (sum) => sum.repairs),
         stat("Results that differ", whole(results.length), `${whole(unchanged)} are the same`))),
     section(["Node by node", legend(Object.values(CAUSES))], table(columns, rows, { sort: 4, size: 12 })),

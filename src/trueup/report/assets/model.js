@@ -90,4 +90,6 @@ const moment = (seconds) => `${new Date(seconds * 1000).toISOString().slice(0, 1
 const withheld = (text) => text.replace(/\[sha256:([0-9a-f]{16})(?:, (\d+) chars)?\]/g,
   (_, digest, size) => `‹not kept: ${size ? `${counted(Number(size), "character")}, ` : ""}SHA-256 ${digest}›`);
 const textAt = (place) => withheld(TEXTS[place ?? 0]);
+const lowered = (text) => text[0].toLowerCase() + text.slice(1);
+const raised = (text) => text[0].toUpperCase() + text.slice(1);
 const gist = (text, size = 200) => text.slice(0, size).replace(/\s+/g, " ");

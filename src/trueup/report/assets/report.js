@@ -1,10 +1,11 @@
 // Puts the page together.
 
 const VIEWS = DATA.views.map(prepare);
-const ALL = VIEWS.reduce((sum, view) => addTo(addTo(sum, view.sum.spent), view.sum.saved), noBill());
+const [SPENT, SAVED] = ["spent", "saved"].map((part) => VIEWS.reduce((sum, view) => addTo(sum, view.sum[part]), noBill()));
 const NARROW = matchMedia("(max-width: 720px)");
 // Ranked by dollars, whatever has no price would seem to be free.
-const state = { view: VIEWS.at(-1), unit: ALL[USD] > 0 && ALL[UNPRICED] * 2 < ALL[REQUESTS] ? UNITS.dollars : UNITS.tokens };
+const isMostlyPriced = (bill) => bill[USD] > 0 && bill[UNPRICED] * 2 < bill[REQUESTS];
+const state = { view: VIEWS.at(-1), unit: isMostlyPriced(SPENT[REQUESTS] ? SPENT : SAVED) ? UNITS.dollars : UNITS.tokens };
 
 function choice(name, options) {
   const button = ([title, value]) => h("button", { "aria-pressed": String(state[name] === value), onclick: () => ((state[name] = value), render()) }, title);
@@ -25,7 +26,7 @@ function facts(view) {
 function render() {
   const { view, unit } = state, { element, filter } = callList(view, unit), isPair = VIEWS.length > 1;
   const top = header(view.title, isPair ? VIEWS.map((each, index) => h("span", h("strong", "AB"[index]), ` ${each.id}`)) : facts(view));
-  if (ALL[USD] > 0) top.lastChild.before(choice("unit", [["Dollars", UNITS.dollars], ["Tokens", UNITS.tokens]]));
+  if (SPENT[USD] + SAVED[USD] > 0) top.lastChild.before(choice("unit", [["Dollars", UNITS.dollars], ["Tokens", UNITS.tokens]]));
   show(top,
     isPair && [
       comparison(VIEWS, DATA.comparison, unit),
