@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PEERS := .tools/peers
 
-.PHONY: demo test soak lint model fetch-model fetch-agents bench
+.PHONY: demo test soak lint model fetch-model fetch-agents bench fuzz
 
 demo: .venv/.core  ## Replay the ticket demo. With MODEL=provider/name it goes live.
 	@$(BIN)/python examples/tickets/extract.py $(MODEL)
@@ -31,6 +31,10 @@ fetch-agents:  ## Install pinned private copies of the agent CLIs for the tests.
 
 bench: .venv/.dev $(PEERS)/.installed  ## Measure calls beside the peers.
 	$(BIN)/python bench/peers.py --python $(BIN)/python $(PEERS)/bin/python $(ARGS)
+
+fuzz: .venv/.dev  ## Fuzz the reply reader for three minutes.
+	$(INSTALL) atheris
+	$(BIN)/python tests/replies/fuzz_reader.py -max_total_time=180
 
 .venv/.core: pyproject.toml
 	$(PYTHON) -m venv .venv
