@@ -1,7 +1,7 @@
 """Times `trueup report` on a large run, and takes the screenshot for the README.
 
 python bench/report.py [--calls 10000]
-python bench/report.py --screenshot docs/report.png
+python bench/report.py --screenshot docs/report.png    then reduce it to 256 colours
 
 The model is a script, priced as the models that it is named after. Needs Chromium and Playwright.
 """

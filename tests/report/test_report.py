@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from support.browser import chromium, visit  # noqa: F401
+from support.commands import trueup
 from support.components import ROOT
 from support.event_projects import Project, line
 from support.flows import make_dag, with_items, write
@@ -264,6 +265,21 @@ def test_a_project_that_has_moved_keeps_its_recordings(tmp_path, report):
     assert unfolded(report(folder=new), "rate@a").locator(".reply").count() == 1
     (new / "recordings").rename(new / "other")
     assert unfolded(report("-d", "other", folder=new), "rate@a").locator(".reply").count() == 1
+
+
+def test_naming_the_workflow_finds_its_own_state_and_store(tmp_path, visit):  # noqa: F811
+    source = """
+        from trueup import Dag, DiskCacheStore, FileStore, LLMCaller
+        from trueup.testing import ScriptedTransport
+
+        caller = LLMCaller(ScriptedTransport(["fine"]), store=DiskCacheStore("cache"))
+        dag = Dag(caller, state=FileStore("state"))
+        dag.node("say")(lambda ctx: ctx.call("Well?"))
+    """
+    write(tmp_path, {"flow.py": source})
+    for arguments in ["run", "flow.py"], ["report", "flow.py"]:
+        assert trueup(*arguments, cwd=tmp_path).returncode == 0
+    assert unfolded(visit(tmp_path / "report.html"), "say").inner_text().endswith("fine")
 
 
 def test_a_folder_of_recordings_is_reported(report):
