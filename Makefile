@@ -29,7 +29,7 @@ fetch-model:
 fetch-agents:  ## Install pinned private copies of the agent CLIs for the tests.
 	$(PYTHON) scripts/agent_clis.py
 
-bench: .venv/.dev $(PEERS)/.installed  ## Measure calls beside the peers.
+bench: .venv/.dev $(PEERS)/.installed  ## Measure calls beside the peers. bench/ has more.
 	$(BIN)/python bench/peers.py --python $(BIN)/python $(PEERS)/bin/python $(ARGS)
 
 fuzz: .venv/.dev  ## Fuzz the reply reader for three minutes.
