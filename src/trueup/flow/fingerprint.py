@@ -8,20 +8,21 @@ from __future__ import annotations
 
 import functools
 import logging
-import os
+import re
 import sys
 import types
 import typing
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import is_dataclass
+from collections.abc import Iterable
+from dataclasses import MISSING, fields, is_dataclass
 from enum import Enum
 from hashlib import sha256
 from typing import Any
 
 from pydantic import BaseModel
 
-from trueup.flow.sources import is_project, project_file
+from trueup.flow import bytecode
+from trueup.flow.sources import is_module, is_project, project_file
 
 MAX_OBJECTS = 2_000_000
 
@@ -40,6 +41,7 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     property: ("fget", "fset"),
 }
 _DESCRIPTORS = ("member_descriptor", "getset_descriptor", "method_descriptor", "_tuplegetter")
+_ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "attrgetter", "getmembers"}
 
 
 class Opaque(Exception):
@@ -72,15 +74,36 @@ class _Walk:
         self.open: set[int] = set()
         self.left = MAX_OBJECTS
         self.name = ""
+        self.modules: dict[types.ModuleType, set[str]] = {}  # and the attributes followed so far
+        self.names: set[str] = set()
 
     def digest(self, thing: object) -> str:
         try:
             self.add(thing)
+            while self.with_data and self.attributes():
+                pass
         except RecursionError:
             if self.with_data:
                 raise Opaque(f"{self.name} is nested too deeply") from None
             return ""
+        except (AttributeError, TypeError) as error:  # a proxy, which is not what it passes for
+            raise Opaque(f"{self.name} holds an object that raised {error!r}") from error
         return self.hash.hexdigest()
+
+    def attributes(self) -> bool:
+        """A module can be handed on, so what any function names in it counts. True if any did."""
+        everything = bool(_ANY_ATTRIBUTE & self.names)
+        wanted = [
+            (name, value, followed)
+            for module, followed in self.modules.items()
+            for name, value in sorted(vars(module).items())
+            if name not in followed and (name in self.names or (everything and name[:2] != "__"))
+        ]
+        for name, value, followed in wanted:
+            followed.add(name)
+            self.note(name)
+            self.variable(name, value, [])
+        return bool(wanted)
 
     def note(self, *facts: object) -> None:
         self.hash.update(ascii(facts).encode())
@@ -93,7 +116,7 @@ class _Walk:
         if kind in _SCALARS:
             if self.with_data:
                 self.note(hex(thing) if kind is int else thing, kind is int)
-        elif kind is types.FunctionType or isinstance(thing, type):
+        elif kind is types.FunctionType or issubclass(kind, type):
             if id(thing) in self.seen:
                 return self.note("again", self.seen[id(thing)][0])
             self.seen[id(thing)] = len(self.seen), thing
@@ -119,13 +142,16 @@ class _Walk:
         if not is_project(code.co_filename):  # its package's version stands for its code
             self.note(function.__module__, function.__qualname__)
             names: list[str] = []
+            if self.with_data and function.__name__ in bytecode.ENVIRONMENT_READERS:
+                self.note(bytecode.environment())
         else:
-            self.note(*_instructions(code))
-            names = list(dict.fromkeys(_names(code)))
+            self.note(*bytecode.instructions(code))
+            self.names.update(names := bytecode.names(code))
             self.all([function.__defaults__, function.__kwdefaults__, vars(function)])
-            if self.with_data and {"environ", "getenv"}.intersection(names):
-                texts = (text for text in _instructions(code) if isinstance(text, str))
-                self.note([value for text in texts if (value := os.environ.get(text)) is not None])
+            if self.with_data:
+                if lookup := bytecode.blind_lookup(code):
+                    raise Opaque(f"{function.__name__} reaches something through {lookup}()")
+                self.note(*bytecode.surroundings(code))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             try:
                 value = cell.cell_contents
@@ -146,11 +172,13 @@ class _Walk:
         if name == "__name__":
             return
         self.name = repr(name)
-        if not isinstance(value, types.ModuleType):
+        if not is_module(value):
             self.add(value)
         elif project_file(value) or not hasattr(value, "__file__"):
             if value.__name__ not in sys.stdlib_module_names and depth < 4:
+                followed = self.modules.setdefault(value, set())
                 for inner in (inner for inner in names if inner in vars(value)):
+                    followed.add(inner)
                     self.variable(inner, vars(value)[inner], names, depth + 1)
         else:
             self.note(value.__name__)
@@ -159,20 +187,25 @@ class _Walk:
         module = sys.modules.get(cls.__module__)
         foreign = module and cls.__module__ != "__main__" and not project_file(module)
         if foreign and (vars(module).get(cls.__name__) is cls or not cls.__flags__ & _HEAP_TYPE):
+            if self.with_data and cls.__name__ in bytecode.ENVIRONMENT_READERS:
+                self.note(bytecode.environment())
             return self.note(cls.__module__, cls.__qualname__)
         self.note(cls.__qualname__)
-        self.all(cls.__bases__)
+        self.all([type(cls), *cls.__bases__])
         for name, value in list(vars(cls).items()):
             if isinstance(value, types.FunctionType) and name.startswith("__"):
                 if not value.__code__.co_filename.startswith("<string"):  # not generated
                     self.add(value)
-            elif not name.startswith(("__", "_abc_")) and not _is_enum_table(cls, name):
+            elif type(value) in _WRAPPERS or not _is_bookkeeping(cls, name):
                 self.name = f"{cls.__name__}.{name}"
                 self.add(value)
         self.all([cls.__doc__, vars(cls).get("__annotations__")])
         if issubclass(cls, BaseModel) and self.with_data:
             for name, field in cls.model_fields.items():
                 self.all([name, *field.__repr_args__()])
+            self.all((p.default, p.default_factory) for p in cls.__private_attributes__.values())
+        if is_dataclass(cls) and self.with_data:
+            self.all((field.default, field.default_factory) for field in fields(cls))
         return None
 
     def data(self, thing: Any) -> None:
@@ -194,10 +227,12 @@ class _Walk:
             self.all([typing.get_origin(thing), *typing.get_args(thing)])
         elif isinstance(thing, types.BuiltinFunctionType):
             self.all([thing.__qualname__, thing.__self__])
-        elif isinstance(thing, types.ModuleType) and not project_file(thing):
+        elif is_module(thing) and not project_file(thing):
             self.note(thing.__name__)
-        elif home == "re":
+        elif isinstance(thing, re.Pattern):
             self.all([thing.pattern, int(thing.flags)])
+        elif thing is MISSING:
+            pass
         elif home in _SHOWN_WHOLE or (kind.__module__ in _BY_NAME and " at 0x" not in repr(thing)):
             self.note(repr(thing))
         elif isinstance(thing, logging.Logger) or kind.__name__ in _DESCRIPTORS:
@@ -221,22 +256,7 @@ def _is_plain(kind: type) -> bool:
     )
 
 
-def _is_enum_table(cls: type, name: str) -> bool:
+def _is_bookkeeping(cls: type, name: str) -> bool:
+    if name.startswith(("__", "_abc_")):
+        return True
     return issubclass(cls, Enum) and name[0] == name[-1] == "_" and name != "_member_map_"
-
-
-def _instructions(code: types.CodeType) -> Iterator[object]:
-    """All of a code object but its file and its line numbers."""
-    yield code.co_code, code.co_names, code.co_varnames, code.co_exceptiontable
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _instructions(constant)
-        else:
-            yield sorted(map(ascii, constant)) if isinstance(constant, frozenset) else constant
-
-
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names(constant)

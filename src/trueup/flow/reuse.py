@@ -5,15 +5,16 @@ from __future__ import annotations
 import sys
 import time
 from base64 import b64decode, b64encode
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trueup import credentials
 from trueup.calls.scope import current_scope
 from trueup.errors import ConfigError, CorruptRecord
-from trueup.flow import outputs, sources, values
+from trueup.flow import bytecode, outputs, sources, values
 from trueup.flow.calling import mode_of, route_of
 from trueup.flow.classes import Unrestorable
 from trueup.flow.fingerprint import Opaque, fingerprint
@@ -117,6 +118,7 @@ class Reuse:
             return
         calls = entry.get("calls", [])
         loaded = _loaded(sitting.root, sitting.run_id, len(sys.modules))
+        imports = {name: tree for name, tree in loaded.items() if name not in sitting.code}
         stored = {
             "time": time.time(),
             "value": entry["value"],
@@ -124,7 +126,8 @@ class Reuse:
             "writes": {path: b64encode(data).decode() for path, data in trace.written.items()},
             "calls": calls,
             "recordings": {call["key"]: self._recording(call["key"] or "") for call in calls},
-            "imports": {name: tree for name, tree in loaded.items() if name not in sitting.code},
+            "imports": imports,
+            "environment": _environment(sitting.root, imports),
         }
         self.state.put(sharded("results", self.facts["key"]), stored)
 
@@ -140,6 +143,8 @@ class Reuse:
         for name, tree in sources.digests(stored["imports"], sitting.root).items():
             if tree != stored["imports"][name]:
                 yield f"the code in {name}"
+        if stored.get("environment") != _environment(sitting.root, stored["imports"]):
+            yield "the environment"
         for key, before in stored["recordings"].items():
             if self._recording(key) != before:
                 yield f"the recording {key[:12]}"
@@ -157,6 +162,16 @@ class Reuse:
 def _loaded(root: Any, run_id: str, modules: int) -> dict[str, str | None]:
     """Read again only when the run or the number of modules has changed."""
     return sources.digests(sources.loaded_files(), root)
+
+
+def _environment(root: Path, imports: Iterable[str]) -> str | None:
+    """A module that a body imports is not there to be fingerprinted, nor are its constants."""
+    for name in imports:
+        with suppress(OSError):
+            source = (root / name).read_bytes()
+            if any(word.encode() in source for word in bytecode.ENVIRONMENT_READERS):
+                return values.digest(ascii(bytecode.environment()))[:32]
+    return None
 
 
 def _whole(packed: values.Packed) -> values.Packed:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from types import ModuleType
+from typing import TypeGuard
 
 from trueup.flow.values import digest
 
@@ -34,9 +35,14 @@ def _installed() -> list[str]:
     return [os.path.realpath(folder) for folder in (*folders, _OWN)]
 
 
+def is_module(thing: object) -> TypeGuard[ModuleType]:
+    """``isinstance`` believes ``__class__``, by which cffi's libraries pass for modules."""
+    return issubclass(type(thing), ModuleType)
+
+
 def project_file(module: object) -> str | None:
     # Not getattr, which would load a lazy module.
-    names = object.__getattribute__(module, "__dict__") if isinstance(module, ModuleType) else {}
+    names = object.__getattribute__(module, "__dict__") if is_module(module) else {}
     file = names.get("__file__")
     return file if isinstance(file, str) and is_project(file) else None
 
