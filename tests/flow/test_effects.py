@@ -184,3 +184,42 @@ def test_arguments_that_are_not_data_are_refused_before_the_effect(tmp_path):
     with pytest.raises(UnstorableValue, match="arguments of the effect 'mail' of a"):
         dag.run()
     assert sent == []
+
+
+@pytest.mark.parametrize(
+    ("action", "sent"), [("done", ["0"]), ("retry", ["0", "2"]), ("fail", ["0"])]
+)
+def test_an_effect_that_comes_back_with_other_arguments_waits_for_a_decision(
+    tmp_path, action, sent
+):
+    answers, mailer = map(str, range(9)), Mailer()
+    dag, _ = make_dag(tmp_path, lambda _: next(answers), caller={"mode": "off"})
+
+    @dag.node
+    def notify(ctx):
+        ctx.effect("mail", mailer.send, ctx.call("Write a mail"))
+        ctx.checkpoint("go")
+
+    run_id = dag.run().run_id
+    dag.approve(run_id, "go")
+    with pytest.raises(AmbiguousAttemptError, match="'mail' of notify before, with other arg"):
+        dag.resume(run_id)
+    dag.resolve(run_id, "notify", action, "it is the same mail")
+    assert dag.resume(run_id).status == ("failed" if action == "fail" else "done")
+    assert mailer.sent == sent
+
+
+def test_a_resume_goes_on_with_the_next_effect_of_the_same_name(tmp_path):
+    dag, sent = Dag(root=tmp_path), []
+
+    @dag.node
+    def notify(ctx):
+        for letter in "ab":
+            ctx.effect("mail", sent.append, letter)
+            ctx.checkpoint(letter)
+
+    run_id = dag.run().run_id
+    for letter in "ab":
+        dag.approve(run_id, letter)
+        status = dag.resume(run_id).status
+    assert (status, sent) == ("done", ["a", "b"])

@@ -1,8 +1,11 @@
 import asyncio
+import functools
 import json
 import pickle
+import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+import types
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from datetime import date
 
 import pytest
@@ -387,3 +390,40 @@ def test_errors_have_kinds_and_pickle():
     for name in names:
         assert str(pickle.loads(pickle.dumps(getattr(flow, name)("text")))) == "text"
     assert pickle.loads(pickle.dumps(AmbiguousAttemptError("x", target="a@1"))).target == "a@1"
+
+
+def test_an_async_node_may_sit_behind_a_plain_decorator(tmp_path):
+    dag, _ = make_dag(tmp_path, ["fine"])
+
+    async def ask(ctx):
+        return await ctx.call("Well?")
+
+    dag.node(functools.wraps(ask)(lambda ctx: ask(ctx)))
+    assert dag.run().artifacts == {"ask": "fine"}
+
+
+def test_an_object_that_only_passes_for_a_module_does_no_harm(tmp_path, monkeypatch):
+    class Library:  # as cffi's are
+        __slots__ = ()
+        __class__ = types.ModuleType
+
+    monkeypatch.setitem(sys.modules, "_library", library := Library())
+    dag = Dag(root=tmp_path)
+    dag.node("a", cache="auto")(lambda: bool(library))
+    assert dag.run().artifacts == {"a": True}
+
+
+def test_arguments_of_the_wrong_kind_are_typed_errors(tmp_path):
+    dag = Dag(root=tmp_path)
+    dag.node("local")(lambda: 1)
+    with ProcessPoolExecutor(1) as pool:
+        for mistake, cause in [
+            (lambda: Dag(root=None), "must be paths"),
+            (lambda: Dag(state="folder"), "must be a Store"),
+            (lambda: dag.node("a")(3), "'a' must be a function"),
+            (lambda: dag.mount(Dag(), "sub", ["a"]), "must map names to nodes"),
+            (lambda: dag.run(executor="threads"), "must be an Executor"),
+            (lambda: dag.run(executor=pool), "could not run the node 'local'"),
+        ]:
+            with pytest.raises(ConfigError, match=cause):
+                mistake()

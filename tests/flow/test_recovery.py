@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from collections import Counter
 
 import pytest
@@ -282,3 +283,30 @@ def test_a_missing_part_of_the_journal_is_damage(tmp_path, place):
     path.unlink()
     with pytest.raises(CorruptRecord, match=f"{path.name} is damaged: it is missing"):
         dag.resume(run_id)
+
+
+@pytest.mark.parametrize("loss", ["missing", "empty", "missing, though synced"])
+def test_a_power_cut_repeats_no_effect(tmp_path, monkeypatch, loss):
+    synced, sent, fsync = set(), [], os.fsync
+
+    def noting(descriptor):
+        synced.add(os.fstat(descriptor).st_ino)
+        held.append(os.dup(descriptor))  # so that no other file gets its number
+        fsync(descriptor)
+
+    held, dag = [], Dag(root=tmp_path)
+    monkeypatch.setattr(os, "fsync", noting)
+    dag.node("orders")(lambda: [uuid.uuid4().hex for _ in range(3)])
+    dag.map("ship", over="orders", key=str)(lambda order, ctx: ctx.effect("e", sent.append, order))
+    run_id = dag.run().run_id
+    for path in list(tmp_path.glob(".trueup/**/*.json")):
+        if path.stat().st_ino not in synced or ("synced" in loss and path.stem.isdecimal()):
+            path.write_bytes(b"") if loss == "empty" else path.unlink()
+    for descriptor in held:
+        os.close(descriptor)
+    if loss == "missing":
+        assert set(dag.resume(run_id).artifacts["orders"]) == set(sent)
+    else:
+        with pytest.raises(CorruptRecord, match="is damaged"):
+            dag.resume(run_id)
+    assert len(sent) == 3

@@ -65,6 +65,10 @@ class Dag:
     ) -> None:
         if not isinstance(caller, LLMCaller | None):
             raise GraphError(f"A Dag takes an LLMCaller, not a {type(caller).__name__}.")
+        if not all(isinstance(path, str | os.PathLike) for path in (root, prompts)):
+            raise GraphError(f"root and prompts must be paths, not {root!r} and {prompts!r}.")
+        if state is not None and not hasattr(state, "swap"):
+            raise GraphError(f"state must be a Store, such as a FileStore, not {state!r:.60}.")
         self.caller, self._name = caller, name
         self.root = Path(os.path.realpath(os.path.expanduser(root)))
         self.params = checked_params(params)

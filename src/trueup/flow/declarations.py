@@ -54,6 +54,8 @@ class Declarations:
 
         def register(body: F) -> F:
             own = graph.checked_name(name or getattr(body, "__name__", None), f"a {kind}")
+            if not callable(body):
+                raise GraphError(f"The {kind} {own!r} must be a function, not {body!r:.60}.")
             required, optional = graph.parameters(own, kind, body)
             given: Any = dict(options)
             deps = {p: p for p in required if p not in SUPPLIED} | self._deps(given.pop("deps", ()))
@@ -72,6 +74,8 @@ class Declarations:
     def mount(self, nodes: Mapping[str, Node], namespace: str, inputs: Mapping[str, Ref]) -> None:
         if graph.checked_name(namespace, "a subgraph") in self._namespaces:
             raise GraphError(f"There is already a subgraph {namespace!r}. Give this another name.")
+        if not isinstance(inputs, Mapping):
+            raise GraphError(f"The inputs of the subgraph {namespace!r} must map names to nodes.")
         used = {need for node in nodes.values() for need in node.needs}
         if unused := inputs.keys() - used:
             raise GraphError(

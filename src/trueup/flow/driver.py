@@ -6,8 +6,9 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from trueup.calls.meter import Meter
 from trueup.errors import ConfigError
@@ -31,12 +32,17 @@ MAX_NAMED = 6
 _DROPPED = {"target", "start", "seconds", "calls", "reads", "writes", "effects", "cache", "error"}
 
 
-class Means(NamedTuple):
+@dataclass(frozen=True)
+class Means:
     """``workers`` bounds the tasks that are out at once, on any executor."""
 
     workers: int = WORKERS
     executor: Executor | None = None
     progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.executor is not None and not hasattr(self.executor, "submit"):
+            raise ConfigError(f"executor must be an Executor, not {self.executor!r:.60}.")
 
 
 def start(flow: Flow, means: Means) -> Run:
@@ -56,7 +62,7 @@ def start(flow: Flow, means: Means) -> Run:
         "binding": flow.binding(),
     }
     with journal.lease():
-        flow.state.create(manifest_name(journal.run_id), manifest)
+        flow.state.create(manifest_name(journal.run_id), manifest, durable=True)
         return _sit(flow, journal, Past(flow, journal), means, manifest["code"])
 
 

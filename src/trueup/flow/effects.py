@@ -46,6 +46,9 @@ class Effect:
                     f"and connections in the function instead. {error}"
                 ) from None
             self.key = f"effect:{sitting.run_id}:{self.identity}"
+            self.met = trace.effects.setdefault(self.site, {})
+            turn = values.digest([self.site, self.met.setdefault(self.key, len(self.met))])[:32]
+            self.turn = f"logs/{sitting.run_id}/effects/{turn}.json"
 
     def __str__(self) -> str:
         return f"the effect {self.name!r} of {self.trace.task.target}"
@@ -67,9 +70,12 @@ class Effect:
                     return Unavailable(partial(trace.halt, "unknown"))
                 if self.is_replay:
                     return self._note("skipped")
-                decided = None if self.once else self._clear_the_way()
+                decided = None if self.once else self._clear_the_way() or self._as_before()
+                Journal(self.state, trace.sitting.run_id).sync(trace.job.rests_on)
                 if isinstance(claim := receipts.claim(self.key, self.about), Claim):
                     with claim:
+                        if not self.once:
+                            self.state.update(self.turn, lambda _: self.key, durable=True)
                         if decided is None:
                             return await self._act(io, claim, action)
                         (claim.done if decided.state == "done" else claim.failed)(decided.outcome)
@@ -101,6 +107,27 @@ class Effect:
             if decided is not None and decided.state in ("done", "failed"):
                 return decided
         return None
+
+    def _as_before(self) -> Receipt | None:
+        """Stop if an earlier attempt did this effect, at this point, with other arguments.
+
+        Only a person can tell a repeat from a new effect. Returns their decision, unless to run it.
+        """
+        receipts, key = self.state.receipts, self.state.read(self.turn)
+        earlier = None if key is None or key in self.met else receipts.get(key)
+        if earlier is None or earlier.state == "open":
+            return None
+        question = f"effect:{self.trace.sitting.run_id}:{values.digest([self.turn, key])[:32]}"
+        if (answer := receipts.get(question)) is not None and answer.state != "claimed":
+            return None if answer.state == "open" else answer
+        if isinstance(claim := receipts.claim(question, self.about), Claim):
+            with claim:  # left with no outcome, it waits for one like any other
+                pass
+        return self._ask(
+            question,
+            f"This run began {self} before, with other arguments, so this may be a repeat. Keep "
+            "clocks, random values and unrecorded calls out of them. Decide whether to run it",
+        )
 
     async def _act(self, io: IO, claim: Claim, action: Callable[[], Any]) -> Any:
         self._note("ran")
@@ -139,11 +166,17 @@ class Effect:
         self.trace.entry.setdefault("effects", []).append(note)
 
     def _unknown(self, receipt: Receipt) -> NoReturn:
-        target, run_id = self.trace.task.target, self.trace.sitting.run_id
-        self.trace.entry["receipt"] = receipt.key
-        message = (
+        self._ask(
+            receipt.key,
             f"It is not known whether {self} took place: it began at {receipt.history[-1]['time']}"
-            f" and left no outcome. Find out, then call dag.resolve({run_id!r}, {target!r}, "
+            " and left no outcome. Find out",
+        )
+
+    def _ask(self, key: str, question: str) -> NoReturn:
+        target, run_id = self.trace.task.target, self.trace.sitting.run_id
+        self.trace.entry["receipt"] = key
+        message = (
+            f"{question}, then call dag.resolve({run_id!r}, {target!r}, "
             'action="retry", "done" or "fail", reason=...), or use `trueup resolve`.'
         )
         self.trace.halt("ambiguous", AmbiguousAttemptError(message, target=target))

@@ -60,6 +60,7 @@ class Job:
     prompts: PromptFolder
     packed_inputs: dict[str, Packed]
     key_parts: dict[str, str] | str = ""  # for a cached node; or why it cannot be reused
+    rests_on: int = 0  # the journal's first so many segments hold its inputs
 
     @cached_property
     def inputs(self) -> dict[str, Any]:
@@ -71,7 +72,8 @@ class Job:
 
     @cached_property
     def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self.node.body)
+        body = self.node.body
+        return any(map(inspect.iscoroutinefunction, (body, inspect.unwrap(body))))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "inputs"}
@@ -116,6 +118,7 @@ class Trace:
         self.entry = task.entry("done")
         self.prompts: dict[str, Resolved] = {}
         self.written: dict[str, bytes] = {}  # kept only for a cached node
+        self.effects: dict[str, dict[str, int]] = {}  # by site, each key and its turn
         self.unreusable = ""  # why the result depends on more than its key covers
         self.error: BaseException | None = None  # it stands even if the body catches it
         self.missed: tuple[Store, Key] | None = None

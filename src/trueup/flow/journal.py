@@ -33,6 +33,7 @@ class Journal:
         self.state, self.run_id = state, run_id
         self.folder = f"logs/{run_id}/"
         self.summary = f"{self.folder}summary.json"
+        self._synced = f"{self.folder}synced.json"
         self.segments = 0
         self.unwritten: list[Entry] = []
         self._leases = Receipts(Folder(state.store, self.folder))
@@ -41,6 +42,7 @@ class Journal:
     def __iter__(self) -> Iterator[Entry]:
         """Every entry, oldest first. Afterwards ``flush`` adds to the end."""
         known = (self.state.read(self.summary) or {}).get("segments", 0)
+        known = max(known, self.state.read(self._synced) or 0)
         names = (name.removeprefix(self.folder) for name in self.state.names(f"{self.folder}0"))
         known = max([known, *(int(name[:8]) + 1 for name in names if name[:8].isdecimal())])
         for number in count():
@@ -74,6 +76,19 @@ class Journal:
         self.segments += 1
         self.unwritten = []
         self._credit = max(self._credit - 1, 0)
+
+    def sync(self, segments: int) -> None:
+        """Bring the first segments to disk, so that what an effect rests on outlasts a power cut.
+
+        Computed again, it could come out otherwise, and the effect pass for a new one.
+        """
+
+        def extended(synced: int | None) -> int:
+            for number in range(synced or 0, segments):
+                self.state.sync(self._segment(number))
+            return max(synced or 0, segments)
+
+        self.state.update(self._synced, extended, durable=True)
 
     def holder(self) -> Receipt | None:
         """The lease, if it was taken and not given back."""

@@ -12,6 +12,7 @@ from trueup.calls.many import DOOMING
 from trueup.errors import StoreError
 from trueup.flow import work
 from trueup.flow.entries import Entry, Status
+from trueup.flow.errors import GraphError
 from trueup.flow.graph import Node
 from trueup.flow.job import Job, Outcome, Task
 from trueup.flow.journal import Journal
@@ -67,7 +68,10 @@ class Scheduler:
                 batches = self._batches(workers, on_threads)
                 self._write()
                 for spread, tasks in batches:
-                    future = executor.submit(work.perform, spread.job, tasks)
+                    job = spread.job
+                    if self.journal and (job.node.kind == "scan" or not job.rests_on):
+                        job.rests_on = self.journal.segments
+                    future = executor.submit(work.perform, job, tasks)
                     self._out[future] = spread, tasks
                     future.add_done_callback(self._back.put)
                 if not self._out:
@@ -133,7 +137,13 @@ class Scheduler:
     def _take(self, future: Future[list[Outcome]]) -> None:
         spread, tasks = self._out.pop(future)
         self._unannounced.pop(tasks[0].target, None)
-        outcomes, was_queued = future.result(), bool(spread.queue)
+        try:
+            outcomes, was_queued = future.result(), bool(spread.queue)
+        except Exception as error:  # never a body's own, which comes back as an outcome
+            raise GraphError(
+                f"The executor could not run the {spread.job.node}: {error!r}. For a process "
+                "pool, the functions must be importable."
+            ) from error
         spread.out -= 1
         if not spread.is_abandoned:
             spread.queue.extendleft(reversed(tasks[len(outcomes) :]))

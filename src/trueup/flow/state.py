@@ -3,6 +3,8 @@
 runs/ID.json             the manifest: graph, parameters, and what the run is bound to
 logs/ID/00000000.json    the journal, in numbered segments that are only ever added
 logs/ID/summary.json     status and usage when the run was last left
+logs/ID/synced.json      how many segments are on disk for certain
+logs/ID/effects/         which effect each node or item began at each turn
 logs/ID/approvals/       answers to checkpoints
 logs/ID/receipts/        which process holds the run
 logs/ID/refreshed/       calls that this run has already made afresh
@@ -98,6 +100,11 @@ class State(NamedTuple):
             with store_errors(f"write {store}/{name}"):
                 if new == old or store.swap(name, old, new):
                     return
+
+    def sync(self, name: str) -> None:
+        if self.durable is not self.store:
+            with store_errors(f"write {self.durable}/{name}"):
+                self.durable.swap(name, data := self.store.get(name), data)
 
     def names(self, prefix: str) -> list[str]:
         with store_errors(f"list {self.store}/{prefix}"):
