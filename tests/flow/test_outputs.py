@@ -1,10 +1,12 @@
 import json
 import threading
+import time
 
 import pytest
 
 from support.flows import make_dag, snapshot, with_items, write
 from trueup import Dag
+from trueup.evals import Prompted, Variant, bench
 from trueup.flow import OutputConflict
 
 
@@ -160,3 +162,15 @@ def test_gc_leaves_a_cache_dir_and_other_workflows_alone(tmp_path):
     assert len(mine.gc(keep=0).runs) == 1
     other.run()
     assert (snapshot(tmp_path / "kept"), len(requests), len(other.runs())) == (before, 1, 2)
+
+
+def test_gc_keeps_what_experiments_paid_for(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dag, requests = make_dag(tmp_path, lambda _: "true")
+    variants = [Variant("model", Prompted(dag.caller, "{{text}}", bool))]
+    later = time.time() + 60
+    for _ in range(2):
+        bench(variants, [{"text": "urgent?"}], lambda example, output: output)
+        monkeypatch.setattr(time, "time", lambda: later)
+        assert dag.gc().recordings == 0
+    assert len(requests) == 1

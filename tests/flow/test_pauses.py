@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from support.flows import make_dag, snapshot, with_items
+from support.flows import make_dag, snapshot, with_items, write
 from trueup import ConfigError, Dag, ProviderError, RetryPolicy
 
 
@@ -128,3 +128,20 @@ def test_only_transient_failures_are_retried(tmp_path, error):
 def test_with_no_policy_a_transient_failure_fails_the_run(tmp_path):
     dag, _ = retried(tmp_path, [ProviderError("down")], None, caller={"retries": 0})
     assert dag.run().status == "failed"
+
+
+def test_an_approval_of_a_model_with_a_set_holds_in_another_process(project):
+    flow = """
+        from pydantic import BaseModel
+        from trueup import Dag
+
+        class Tagged(BaseModel):
+            tags: set[str]
+
+        dag = Dag()
+        dag.node("a")(lambda ctx: ctx.checkpoint("go", Tagged(tags=set("abcdefgh"))))
+    """
+    write(project.root, {"flow.py": flow})
+    project("run", "flow.py", status=75, PYTHONHASHSEED="1")
+    project("approve", "last", "go")
+    assert project.json("resume", "flow.py", PYTHONHASHSEED="2")["artifacts"] == {"a": True}

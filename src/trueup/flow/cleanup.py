@@ -94,7 +94,9 @@ def _unused_recordings(
     needed: set[str] = set()
     for recording in shelf.readable(state.recordings):
         made = max(calendar.timegm(time.strptime(e.time, TIME)) for e in recording.exchanges)
-        is_kept = recording.key in used or made >= since
+        # Experiments record here too, in no run. Theirs alone say how long they took.
+        is_timed = any("seconds" in (e.details or ()) for e in recording.exchanges)
+        is_kept = recording.key in used or made >= since or is_timed
         (needed if is_kept else freed).update(shelf.attachments_of(recording))
         if not is_kept:
             yield shelf.name_of(recording.key)
