@@ -93,3 +93,17 @@ def test_missing_and_surplus_slots_are_both_named():
 def test_data_does_not_enter_a_slot_unfenced():
     with pytest.raises(PromptError, match=r"'a' was given a dict.*inject"):
         render_template("{{a}}", {"a": {}})
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: inject("text", title=3),
+        lambda: clip([1, 2, 3], 1),
+        lambda: render_template(None, {}),
+        lambda: render_template("{{a}}", ["a"]),
+    ],
+)
+def test_arguments_of_the_wrong_kind_are_typed_errors(mistake):
+    with pytest.raises(PromptError, match="must be a"):
+        mistake()

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 import trueup
 from trueup import HTTPTransport, LLMCaller, Result, TrueupError, aio, call_validated, try_validated
+from trueup.flow import AsyncContext, Context
 from trueup.testing import ScriptedTransport
 
 
@@ -37,6 +38,19 @@ if result.ok:
     assert_type(result.value, Verdict)
 else:
     assert_type(result.error, TrueupError)
+
+
+def node(ctx: Context) -> None:
+    assert_type(ctx.call_validated("p", Verdict), Verdict)
+    assert_type(ctx.call_validated("p", list[Verdict]), list[Verdict])
+    assert_type(ctx.call_validated("p", Literal["a", "b"]), Literal["a", "b"])
+    assert_type(ctx.call_validated("p", {"type": "object"}), Any)
+    assert_type(ctx.try_validated("p", list[Verdict]), Result[list[Verdict]])
+
+
+async def async_node(ctx: AsyncContext) -> None:
+    assert_type(await ctx.call_validated("p", list[Verdict]), list[Verdict])
+    assert_type(await ctx.try_validated("p", Literal["a", "b"]), Result[Literal["a", "b"]])
 
 
 async def concurrently() -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from trueup.calls.functions import Check
 from trueup.calls.io import BLOCKING, IO, SUSPENDING
@@ -25,7 +25,7 @@ from trueup.runtime import run
 from trueup.schema import target_for
 
 if TYPE_CHECKING:
-    from trueup.schema import Output
+    from typing_extensions import TypeForm
 
 T = TypeVar("T")
 Later = Coroutine[Any, Any, T]
@@ -61,7 +61,7 @@ class _Shared:
         return self._trace.prompts[name].text
 
     def read_text(self, path: str | os.PathLike[str]) -> str:
-        """A UTF-8 file under the root, without a byte-order mark and with ``\\n`` line ends."""
+        """A UTF-8 file, named from the root, with no byte-order mark and with ``\\n`` line ends."""
         return decode_text(self._trace.read(path), path)
 
     def read_bytes(self, path: str | os.PathLike[str]) -> bytes:
@@ -79,7 +79,7 @@ class _Shared:
         return ask(self._io, self._trace, TextContract(check), prompt, model, options)
 
     def _typed(
-        self, prompt: Prompt, output: Any, model: str, check: Any, options: CallOptions
+        self, prompt: Prompt, output: Any, model: str, check: Any, options: Any
     ) -> Later[Result[Any]]:
         contract = TypedContract(target_for(output), check)
         return ask(self._io, self._trace, contract, prompt, model, options)
@@ -100,27 +100,54 @@ class Context(_Shared):
         text: str = run(self._text(prompt, None, model, options)).unwrap()
         return text
 
+    @overload
     def call_validated(
         self,
         prompt: Prompt,
-        output: Output[T],
+        output: TypeForm[T],
+        model: str = ...,
+        *,
+        extra_check: Check[T] | None = ...,
+        **options: Unpack[CallOptions],
+    ) -> T: ...
+    @overload
+    def call_validated(
+        self, prompt: Prompt, output: Mapping[str, Any], model: str = ..., **options: Any
+    ) -> Any: ...
+    def call_validated(
+        self,
+        prompt: Prompt,
+        output: Any,
         model: str = "default",
         *,
-        extra_check: Check[T] | None = None,
-        **options: Unpack[CallOptions],
-    ) -> T:
-        value: T = run(self._typed(prompt, output, model, extra_check, options)).unwrap()
-        return value
+        extra_check: Check[Any] | None = None,
+        **options: Any,
+    ) -> Any:
+        return run(self._typed(prompt, output, model, extra_check, options)).unwrap()
 
+    @overload
     def try_validated(
         self,
         prompt: Prompt,
-        output: Output[T],
+        output: TypeForm[T],
+        model: str = ...,
+        *,
+        extra_check: Check[T] | None = ...,
+        **options: Unpack[CallOptions],
+    ) -> Result[T]: ...
+    @overload
+    def try_validated(
+        self, prompt: Prompt, output: Mapping[str, Any], model: str = ..., **options: Any
+    ) -> Result[Any]: ...
+    def try_validated(
+        self,
+        prompt: Prompt,
+        output: Any,
         model: str = "default",
         *,
-        extra_check: Check[T] | None = None,
-        **options: Unpack[CallOptions],
-    ) -> Result[T]:
+        extra_check: Check[Any] | None = None,
+        **options: Any,
+    ) -> Result[Any]:
         return run(self._typed(prompt, output, model, extra_check, options))
 
     def repair_loop(
@@ -161,27 +188,54 @@ class AsyncContext(_Shared):
         text: str = (await self._text(prompt, None, model, options)).unwrap()
         return text
 
+    @overload
     async def call_validated(
         self,
         prompt: Prompt,
-        output: Output[T],
+        output: TypeForm[T],
+        model: str = ...,
+        *,
+        extra_check: Check[T] | None = ...,
+        **options: Unpack[CallOptions],
+    ) -> T: ...
+    @overload
+    async def call_validated(
+        self, prompt: Prompt, output: Mapping[str, Any], model: str = ..., **options: Any
+    ) -> Any: ...
+    async def call_validated(
+        self,
+        prompt: Prompt,
+        output: Any,
         model: str = "default",
         *,
-        extra_check: Check[T] | None = None,
-        **options: Unpack[CallOptions],
-    ) -> T:
-        value: T = (await self._typed(prompt, output, model, extra_check, options)).unwrap()
-        return value
+        extra_check: Check[Any] | None = None,
+        **options: Any,
+    ) -> Any:
+        return (await self._typed(prompt, output, model, extra_check, options)).unwrap()
 
+    @overload
     async def try_validated(
         self,
         prompt: Prompt,
-        output: Output[T],
+        output: TypeForm[T],
+        model: str = ...,
+        *,
+        extra_check: Check[T] | None = ...,
+        **options: Unpack[CallOptions],
+    ) -> Result[T]: ...
+    @overload
+    async def try_validated(
+        self, prompt: Prompt, output: Mapping[str, Any], model: str = ..., **options: Any
+    ) -> Result[Any]: ...
+    async def try_validated(
+        self,
+        prompt: Prompt,
+        output: Any,
         model: str = "default",
         *,
-        extra_check: Check[T] | None = None,
-        **options: Unpack[CallOptions],
-    ) -> Result[T]:
+        extra_check: Check[Any] | None = None,
+        **options: Any,
+    ) -> Result[Any]:
         return await self._typed(prompt, output, model, extra_check, options)
 
     async def repair_loop(

@@ -9,13 +9,14 @@ from typing import Any, Literal
 
 from pydantic_core import to_json
 
-from trueup.prompts.template import PromptError
+from trueup.prompts.template import PromptError, require
 
 _BACKTICKS = re.compile("`{3,}")
 
 
 def inject(value: object, title: str | None = None) -> str:
     """Text, JSON data or a model, in a fence that is longer than any in the content."""
+    require("A title", title or "", str)
     language, body = ("text", value) if isinstance(value, str) else ("json", json_text(value, 2))
     heading = f"### {' '.join(title.split())}\n" if title else ""
     longest = max(map(len, _BACKTICKS.findall(heading + body)), default=2)
@@ -25,6 +26,7 @@ def inject(value: object, title: str | None = None) -> str:
 
 def clip(text: str, limit: int, keep: Literal["start", "end", "both"] = "start") -> str:
     """At most ``limit`` characters of ``text``, and a mark that says how many were cut."""
+    require("The text to clip", text, str)
     if type(limit) is not int or limit < 0:
         raise PromptError(f"limit must be a whole number of at least 0, not {limit!r}.")
     heads = {"start": limit, "end": 0, "both": (limit + 1) // 2}

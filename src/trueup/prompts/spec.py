@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import PureWindowsPath
 from typing import TypeAlias, get_args
 
-from trueup.prompts.template import PromptError
+from trueup.prompts.template import PromptError, require
 
 Steps: TypeAlias = Sequence[str | int] | str
 
@@ -19,7 +19,7 @@ class PromptRef:
     name: str
 
     def __post_init__(self) -> None:
-        _require("A PromptRef's name", self.name, str)
+        require("A PromptRef's name", self.name, str)
         path = PureWindowsPath(self.name)  # it knows both kinds of separator, and drives
         if not path.parts or path.anchor or ".." in path.parts or "\0" in self.name:
             raise PromptError(f"The prompt {self.name!r} must be a path inside the prompt folder.")
@@ -78,12 +78,12 @@ class PromptAxis:
     variants: Mapping[str, PromptRef]
 
     def __post_init__(self) -> None:
-        _require(f"The selector of the axis {self.name!r}", self.selector, *get_args(Source))
+        require(f"The selector of the axis {self.name!r}", self.selector, *get_args(Source))
         if not isinstance(self.variants, Mapping) or not self.variants:
             raise PromptError(f"The axis {self.name!r} needs variants: {{value: PromptRef(...)}}.")
         for value, ref in self.variants.items():
-            _require(f"The name of the variant {value!r}", value, str)
-            _require(f"The variant {value!r}", ref, PromptRef)
+            require(f"The name of the variant {value!r}", value, str)
+            require(f"The variant {value!r}", ref, PromptRef)
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class PromptLayer:
     source: PromptRef | PromptAxis
 
     def __post_init__(self) -> None:
-        _require(f"The source of the layer {self.slot!r}", self.source, PromptRef, PromptAxis)
+        require(f"The source of the layer {self.slot!r}", self.source, PromptRef, PromptAxis)
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class PromptMaterial:
     title: str | None = None
 
     def __post_init__(self) -> None:
-        _require(f"The source of the material {self.slot!r}", self.source, *get_args(Source))
+        require(f"The source of the material {self.slot!r}", self.source, *get_args(Source))
 
 
 @dataclass(frozen=True)
@@ -120,11 +120,11 @@ class PromptSpec:
 
     def __post_init__(self) -> None:
         what = f"of the prompt {self.name!r}"
-        _require(f"The base {what}", self.base, PromptRef)
-        _require(f"The layers {what}", self.layers, tuple, list)
-        _require(f"The materials {what}", self.materials, tuple, list)
+        require(f"The base {what}", self.base, PromptRef)
+        require(f"The layers {what}", self.layers, tuple, list)
+        require(f"The materials {what}", self.materials, tuple, list)
         for part in self.parts:
-            _require(f"Each part {what}", part, PromptLayer, PromptMaterial)
+            require(f"Each part {what}", part, PromptLayer, PromptMaterial)
         slots = [part.slot for part in self.parts]
         for kind, names in ("slot", slots), ("axis", [axis.name for axis in self.axes]):
             if twice := [name for name in names if names.count(name) > 1]:
@@ -147,9 +147,3 @@ class PromptSpec:
     def sources(self) -> Iterator[Source]:
         yield from (axis.selector for axis in self.axes)
         yield from (part.source for part in self.parts if isinstance(part, PromptMaterial))
-
-
-def _require(what: str, value: object, *kinds: type) -> None:
-    if not isinstance(value, kinds):
-        names = " or ".join(kind.__name__ for kind in kinds)
-        raise PromptError(f"{what} must be a {names}, not a {type(value).__name__}.")

@@ -16,8 +16,16 @@ class PromptError(ConfigError):
     kind = "prompt"
 
 
+def require(what: str, value: object, *kinds: type) -> None:
+    if not isinstance(value, kinds):
+        names = " or ".join(kind.__name__ for kind in kinds)
+        raise PromptError(f"{what} must be a {names}, not a {type(value).__name__}.")
+
+
 def render_template(text: str, slots: Mapping[str, str | int | float]) -> str:
     """Fill each ``{{name}}`` in one pass. Missing and surplus slots raise ``PromptError``."""
+    require("A template", text, str)
+    require("The slots of a template", slots, Mapping)
     check_slots(text, slots.keys(), "The template")
     for name, value in slots.items():
         if not isinstance(value, str | int | float):
