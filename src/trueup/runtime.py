@@ -8,10 +8,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from typing import TypeVar
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakSet
 
+if TYPE_CHECKING:
+    from pathlib import Path
+
 T = TypeVar("T")
+
+# Tells the files that an agent started in this context may not edit, such as an event log.
+is_guarded: ContextVar[Callable[[Path], bool] | None] = ContextVar("is_guarded", default=None)
 
 
 def run(work: Awaitable[T]) -> T:

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from trueup.agents import shell
 from trueup.agents.reads import Reads, digest_of, matches
 from trueup.agents.tools import EDITING, READING, SEARCHING, Toolset
+from trueup.runtime import is_guarded
 from trueup.settings import STATE
 
 # Writing here would run code later, or alter receipts.
@@ -29,6 +30,7 @@ class Gate:
         self.tools = tools
         self.cwd = cwd
         self.reads = reads
+        self._is_guarded = is_guarded.get()
         self.readable: list[Path] = []
         self.skills: list[Path] = []
         self.opened: dict[Path, str | None] | None = None
@@ -78,6 +80,8 @@ class Gate:
                 os.path.relpath(path, self.cwd).lower().split("/")
             ):
                 return f"{path} is in a folder that may not be edited."
+            if tool in EDITING and self._is_off_limits(tool, path):
+                return f"{path} controls the workflow that runs this step, and may not be edited."
             if tool in READING and any(map(path.is_relative_to, self.readable)):
                 continue
             if tool in READING and any(map(path.is_relative_to, self.skills)):
@@ -91,6 +95,11 @@ class Gate:
             if tool in READING:
                 self._note(path)
         return None
+
+    def _is_off_limits(self, tool: str, path: Path) -> bool:
+        """A guarded file is, unless a rule names that very file."""
+        named = (self.cwd / pattern for pattern in self.tools.rules[tool] if pattern)
+        return self._is_guarded is not None and path not in named and self._is_guarded(path)
 
     def _note(self, path: Path) -> None:
         if self.opened is not None and path not in self.opened and not path.is_dir():
