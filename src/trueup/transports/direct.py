@@ -60,6 +60,10 @@ class _DirectTransport:
             self._routes[model] = route
         return route
 
+    def check_access(self, model: str) -> None:
+        """Raises ``ConfigError`` if the model's key or address cannot be used. Sends nothing."""
+        self._service(self.resolve(model))
+
     def native(self, route: Route, output: Target[Any]) -> Native | None:
         if not self._native:
             return None
