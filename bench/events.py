@@ -157,10 +157,11 @@ def main() -> None:
                 for _ in range(options.rounds):
                     for system in SYSTEMS:
                         rates[system].append(throughput(system, load, options, scratch))
-                ours = statistics.median(rates["trueup"])
+                ours = [statistics.median(rates[system]) for system in SYSTEMS[:2]]
                 for system, each in rates.items():
                     rate, spread = statistics.median(each), f"{min(each):,.0f}-{max(each):,.0f}"
-                    ratio = "" if system.startswith("trueup") else f"trueup is {ours / rate:.2f}x"
+                    ratio = f"trueup is {ours[0] / rate:.2f}x, with effects {ours[1] / rate:.2f}x"
+                    ratio = "" if system in SYSTEMS[:2] else ratio
                     print(f"  {name:<16}{system:<17}{rate:8,.0f}  {spread:<16}{ratio}", flush=True)
         if options.only in (None, "start-up"):
             start_up(trueup, scratch)

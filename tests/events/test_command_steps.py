@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from support.event_projects import eventually
+from support.event_projects import eventually, line
 
 NUMBER = {"schema": {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}}
 
@@ -152,3 +152,65 @@ def test_paths_from_a_payload_stay_inside_the_project_or_listed_folders(project,
     project.consume(status=1)
     assert project.kinds() == ["path"] * len(bad)
     assert (len(project.events("job.done")), project.read("out/ok")) == (2, "a.txt\n")
+
+
+@pytest.mark.parametrize("more", [{}, {"on_interrupt": "retry"}])
+def test_under_replay_no_command_runs_and_its_events_stay_pending(project, more):
+    project.step("echo ran >> effects", **more)
+    project.log.dispatch_many("job.sent", range(2))
+    replay = {"TRUEUP_MODE": "replay"}
+    assert "still pending" in project.consume(env=replay, status=8).stderr
+    project.consume(env={"TRUEUP_MODE": "replya"}, status=2)
+    assert not (project.folder / "effects").exists()
+    assert project.events("_started") == []
+    project.consume()
+    assert (project.read("effects"), len(project.events("job.done"))) == ("ran\nran\n", 2)
+    project.consume(env=replay)
+
+
+@pytest.mark.parametrize("run", [{"command": ["./plain"]}, {"command": ["absent"], "cwd": "sub"}])
+def test_a_command_that_can_start_for_no_event_fails_none(project, run):
+    project.write("plain", "echo there is no first line").chmod(0o755)
+    (project.folder / "sub").mkdir()
+    project.step(run)
+    project.log.dispatch_many("job.sent", range(2))
+    assert "Cannot run" in project.consume(status=1).stderr
+    project.step("cat")
+    project.consume()
+    assert len(project.events("job.done")) == 2
+
+
+def test_a_payload_cannot_aim_the_output_file_at_the_workflow(project):
+    project.step("cat", "forged", output={"file": "{{.payload}}"})
+    project.step("cat", name="other")
+    names = ["step.yaml", "other.yaml", "pyproject.toml", "events.jsonl", ".GIT/config", "fine"]
+    project.log.dispatch_many("job.sent", names)
+    project.consume(status=1)
+    assert (project.kinds(), project.read("fine")) == (["path"] * 5, "forged\n")
+
+
+def test_a_path_that_the_system_refuses_fails_as_a_path(project):
+    project.step({"command": ["cat"], "cwd": "{{.payload.in}}"}, "{{.payload.path}}")
+    project.append(line("a", payload={"in": "x" * 300, "path": "a"}))
+    project.append(line("b", payload={"in": ".", "path": "\ud800.txt"}))
+    assert project.consume("step.yaml", "--dry-run", status=1).stdout.count("fail: path") == 2
+    project.consume(status=1)
+    assert project.kinds() == ["path", "path"]
+
+
+def test_no_name_or_depth_in_a_foreign_line_blocks_a_consumer(project):
+    key = "1234567890123456"
+    project.step(f"echo {key}", output={"schema": {"type": "integer"}})
+    project.append(line("x" * 2_500_000) + line(f"id-{key}"))
+    project.append(line("deep", payload="X").replace(b'"X"', b"[" * 900 + b"]" * 900))
+    project.log.dispatch("job.sent")
+    assert project.consume(env={"OPENAI_API_KEY": key}).stderr.count("skipped this line") == 2
+    assert project.payloads("job.done") == ["[redacted]"] * 2
+
+
+def test_rejected_output_leaves_no_secret_of_the_environment_in_the_log(project):
+    project.step("echo $GH_TOKEN", output=NUMBER)
+    project.log.dispatch("job.sent")
+    project.consume(env={"GH_TOKEN": "ghp_0123456789abcdef"}, status=1)
+    assert project.kinds() == ["invalid_output"]
+    assert "ghp_" not in project.read("events.jsonl")

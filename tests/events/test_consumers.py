@@ -263,3 +263,22 @@ def test_a_dismissed_or_now_filtered_failure_is_settled_and_not_run(project):
     project.log.redrive(filtered.id)
     project.log.consumer("job.sent", name="a", filter=".payload.n?")(crash).run(once=True)
     assert [(each.pending, each.failures) for each in project.log.status()] == [(0, [])]
+
+
+def test_what_dooms_every_event_fails_only_one_of_a_function_with_effects(project):
+    def keyless(event):
+        raise MissingKey("no key")
+
+    consumer = project.log.consumer("job.sent", name="a")
+    project.log.dispatch_many("job.sent", range(3))
+    with pytest.raises(MissingKey):
+        consumer(keyless).run(once=True)
+    assert consumer(lambda event: None).run(once=True).done == 2
+
+
+def test_quick_steps_that_share_a_look_at_the_log_still_count_every_run(project):
+    for thread in ("a", "b"):
+        project.log.dispatch_many("job.sent", range(100), thread=thread)
+    consumer = project.log.consumer("job.sent", name="a", limits={"runs": 70})
+    tally = consumer(lambda event: None).run(once=True)
+    assert (tally.done, tally.failed) == (140, 60)

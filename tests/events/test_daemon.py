@@ -55,6 +55,8 @@ def test_any_program_can_dispatch_and_read_over_http(served):
         huge = json.dumps({"type": "a", "payload": "x" * (5 << 20)})
         for bad in ["", "{", "[]", '{"type": "_halted"}', '{"type": "a", "id": 5}', huge]:
             assert http.post("/events", content=bad).json()["error"]["kind"] == "bad_event"
+        for query in ("type=", "thread=", "typo=hook.*"):
+            assert http.get(f"/events?{query}").status_code == 400
         assert http.post("/log", content=b'{"guard": null}\nrubbish\n').status_code == 400
         assert http.post("/events", content=iter([b" " * (1 << 20)] * 17)).status_code == 413
 

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from support.agent_clis import BIN, INSTALL, Claude, clean_environment
-from support.components import ROOT, need
+from support.agent_clis import Claude
+from support.components import ROOT
 from support.event_projects import Project, eventually
 from support.messages_stub import Hang, MessagesStub, Reply
 from support.provider_server import ProviderServer
@@ -28,16 +28,6 @@ def sh(project, *arguments):
     done = subprocess.run(["/bin/sh", *arguments], cwd=project.folder, env=env, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
-
-
-@pytest.fixture
-def use_stub(project, tmp_path_factory):
-    need((BIN / "claude").exists(), "The pinned claude", INSTALL)
-    home = tmp_path_factory.mktemp("home")
-    (project.folder / ".bin" / "claude").symlink_to(BIN / "claude")
-    return lambda stub: project.env.update(
-        clean_environment(home) | claude.variables(stub, home) | {"PATH": project.env["PATH"]}
-    )
 
 
 def sent(request):

@@ -197,3 +197,24 @@ def test_errors_are_typed_and_pickle(project):
         copy = pickle.loads(pickle.dumps(error))
         assert isinstance(copy, TrueupError)
         assert (copy.kind, str(copy), vars(copy)) == (error.kind, str(error), vars(error))
+
+
+def test_no_event_is_acknowledged_that_readers_would_skip(project, monkeypatch):
+    monkeypatch.setenv("TRUEUP_SITE", "eu\r")
+    with pytest.raises(BadEvent, match="TRUEUP_SITE"):
+        project.log.dispatch("job.sent")
+    assert project.events() == []
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda log: log.dispatch_many("job.sent", {"n": 1}),
+        lambda log: list(log.events(["job.sent"])),
+        lambda log: list(log.events("\udcff")),
+        lambda log: list(log.events(thread="\udcff")),
+    ],
+)
+def test_an_argument_of_the_wrong_form_is_a_typed_error(project, misuse):
+    with pytest.raises(BadEvent):
+        misuse(project.log)

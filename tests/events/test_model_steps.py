@@ -92,3 +92,14 @@ def test_a_model_resumes_with_the_threads_history(project, second, has_history):
         project.consume()
     assert server.seen[1].prompt.endswith("Do sums (1)")
     assert ("first answer" in server.seen[1].prompt) == has_history
+
+
+@pytest.mark.parametrize("bad", [{"OPENAI_API_KEY": "cl\u00e9"}, {"OPENAI_BASE_URL": "nonsense"}])
+def test_a_malformed_key_or_address_fails_no_event(project, bad):
+    project.step({"model": "openai/gpt-5"})
+    project.log.dispatch("job.sent")
+    with ProviderServer(["fine"]) as server:
+        project.env |= {"OPENAI_API_KEY": "dummy", "OPENAI_BASE_URL": server.url}
+        assert next(iter(bad)) in project.consume(env=bad, status=1).stderr
+        project.consume()
+    assert project.payloads("job.done") == [{"text": "fine"}]

@@ -1,6 +1,10 @@
+import os
 import shutil
+import sys
 import threading
 import time
+
+import pytest
 
 from support.event_projects import eventually
 
@@ -74,3 +78,18 @@ def test_a_watch_polls_until_it_is_stopped(project):
         eventually(lambda: project.payloads("seen") == [{"text": "A"}, {"text": "B"}])
         watch.terminate()
         assert watch.wait(60) == 0
+
+
+def test_a_failure_does_not_put_the_command_and_its_token_in_the_log(project):
+    project.run("watch", "exit 1 # Bearer ghp_0123456789", "-t", "seen", "--once", status=1)
+    assert project.payloads("watch.failed")[0]["watch"] == "seen"
+    assert "ghp_" not in project.read("events.jsonl")
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="its disks take only UTF-8 names")
+def test_a_file_whose_name_is_not_utf8_does_not_hide_the_others(project):
+    for name in (b"inbox/a.pdf", b"inbox/caf\xe9.pdf"):
+        project.write(os.fsdecode(name), "text")
+    project.run("watch", "find inbox -type f", "-t", "seen", "--once", status=1)
+    assert project.payloads("seen") == [{"path": "inbox/a.pdf"}]
+    assert "inbox/caf" in project.payloads("watch.failed")[0]["error"]["message"]

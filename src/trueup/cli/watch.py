@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if not (options.interval and options.timeout):
         raise ConfigError("--interval and --timeout must be more than 0.")
-    name, ok = options.name or f"{options.type}: {options.command}", (0, *(options.ok_exit or ()))
+    name, ok = options.name, (0, *(options.ok_exit or ()))
     what = Watch(options.command, options.type, name, options.split, ok, options.timeout)
     interval, cancel = None if options.once else options.interval, Cancel()
     log, stop = logs.log_of(options), logs.stop_on_signals(cancel.cancel)

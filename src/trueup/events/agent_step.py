@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any
 
 from trueup.errors import ConfigError, ProviderError
-from trueup.events.briefs import Brief, with_history
+from trueup.events.briefs import Brief, guard, with_history
 from trueup.events.errors import StepFailed
 from trueup.events.file_step import FileStep
 from trueup.events.outcomes import CANNOT_START, is_doomed
 from trueup.result import Failed
+from trueup.runtime import is_guarded
 
 if TYPE_CHECKING:
     from trueup.agents import AgentEvent, Session
@@ -81,6 +83,7 @@ class AgentStep(FileStep):
         }
         options["output"] = file.target
         held_locks.set((context.hold.fileno(),))
+        is_guarded.set(guard(file, context.journal))
         with context.stoppable(cancel.cancel):
             return agent(
                 brief.parts,
@@ -89,7 +92,7 @@ class AgentStep(FileStep):
                 system=brief.system,
                 session=session,
                 cwd=brief.cwd,
-                reads=[path for path in reads if path.is_file()] or None,
+                reads=[path for path in reads if os.path.isfile(path)] or None,
                 store=None if can_search else self.store,
                 timeout=file.timeout,
                 max_repairs=self.max_repairs(job),

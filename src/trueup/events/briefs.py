@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from trueup.events.consumer_file import ATTACH, CWD, FILE, PROMPT, SYSTEM, ConsumerFile
 from trueup.events.errors import StepFailed
 from trueup.events.handlers import inherited, members
-from trueup.events.paths import Bounds, is_path_key, named_files
+from trueup.events.machinery import is_machinery
+from trueup.events.paths import Bounds, is_path_key, is_usable, named_files
 from trueup.events.templates import EventData, Template, Value, as_text
 
 if TYPE_CHECKING:
@@ -57,10 +60,10 @@ def prepare(file: ConsumerFile, job: Job, journal: Journal) -> Brief:
     cwd, output = Path.cwd(), None
     if template := templates.get(CWD):
         cwd = bounds.rendered(template, template.render(data, inherit))
-        if not cwd.is_dir():
+        if not os.path.isdir(cwd):
             raise StepFailed(f"run.cwd is {cwd}, which is not a folder.", kind="path")
     if template := templates.get(FILE):
-        output = bounds.output(template, template.render(data, inherit), journal.log.address)
+        output = bounds.output(template, template.render(data, inherit), guard(file, journal))
     attached: dict[Path, None] = {}
     for template in (template for key, template in templates.items() if key[:2] == ATTACH):
         for each in events or [data]:
@@ -68,11 +71,16 @@ def prepare(file: ConsumerFile, job: Job, journal: Journal) -> Brief:
             text = template.render(EventData(each.event, **more), inherit, fields)
             is_list = len(fields) == 1 and isinstance(fields[0].data, list)
             for name in map(as_text, fields[0].data if is_list else [text]):
-                if not (path := bounds.rendered(template, name)).is_file():
+                if not os.path.isfile(path := bounds.rendered(template, name)):
                     raise StepFailed(f"There is no file {name!r:.200} to attach.", kind="path")
                 attached[path] = None
     named = _reachable(file, shown, bounds, cwd, list(attached))
     return Brief(prompt, system, list(attached), named, cwd, output)
+
+
+def guard(file: ConsumerFile, journal: Journal) -> Callable[[Path], bool]:
+    """Tells the files that this consumer's steps may not write."""
+    return partial(is_machinery, named=(file.faults.file, journal.log.address))
 
 
 def _reachable(
@@ -83,7 +91,7 @@ def _reachable(
     for field, text in named_files(shown, cwd):
         if file.kind == "command" and not is_path_key(field):
             continue
-        if "\0" not in text and Path(text).resolve() in attached:
+        if is_usable(text) and Path(text).resolve() in attached:
             continue
         path = bounds.inside(text, cwd)
         if not file.can_read:
@@ -93,7 +101,7 @@ def _reachable(
                 "pipe it through `base` or `json` in the template.",
                 kind="unreadable_file",
             )
-        if file.is_harmless and not path.is_file():
+        if file.is_harmless and not os.path.isfile(path):
             raise StepFailed(f"The prompt names {text!r:.200}, which is not a file.", kind="path")
         named.append(path)
     return named

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from typing import TYPE_CHECKING, Any
 
-from trueup import credentials, runtime
+from trueup import runtime
 from trueup.attempts import Attempt, describe
 from trueup.errors import RepairExhausted, TrueupError
+from trueup.events.consumer_file import CWD
 from trueup.events.errors import StepFailed
 from trueup.events.file_step import FileStep
 from trueup.events.outcomes import CANNOT_START
-from trueup.events.processes import run_program
+from trueup.events.processes import run_program, without_secrets
 from trueup.messages import Reply
 from trueup.result import Failed, Ok, Result
 from trueup.usage import NO_USAGE
@@ -24,9 +26,12 @@ if TYPE_CHECKING:
     from trueup.events.workers import Context
 
 TRY_AGAIN = os.EX_TEMPFAIL  # the command's word that it did nothing, and may succeed later
+_UNSTARTED = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.ENOEXEC, errno.ENOTDIR)
 
 
 class CommandStep(FileStep):
+    can_replay = False
+
     def __init__(self, file: ConsumerFile) -> None:
         super().__init__(file)
         self._command = [str(word) for word in file.run["command"]]
@@ -54,7 +59,7 @@ class CommandStep(FileStep):
             outcome = RepairExhausted(
                 f"{name} ran, but its output does not fit output.schema:\n"
                 f"{describe(attempts[-1].problems)}\n"
-                f"It printed: {credentials.scrub(attempts[-1].text):.2000}"
+                f"It printed: {without_secrets(attempts[-1].text):.2000}"
             )
         if isinstance(outcome, TrueupError):
             return Failed(outcome, tuple(attempts))
@@ -75,10 +80,14 @@ class CommandStep(FileStep):
                     env={**os.environ, **self.environment(job, context)},
                     pass_fds=[context.hold.fileno()],
                 )
-        except (FileNotFoundError, PermissionError) as error:
+        except OSError as error:
+            if error.errno not in _UNSTARTED:
+                raise
             # In a folder that the event chose, it is that event's fault alone.
-            kind = "command" if brief.cwd != brief.cwd.cwd() else CANNOT_START
-            message = f"Cannot run {name!r} in {brief.cwd}: {error.strerror}. Check run.command."
+            is_chosen = (cwd := self.file.templates.get(CWD)) is not None and cwd.fields
+            kind = "command" if is_chosen else CANNOT_START
+            advice = "Give it a #! line" if error.errno == errno.ENOEXEC else "Check run.command"
+            message = f"Cannot run {name!r} in {brief.cwd}: {error.strerror}. {advice}."
             raise StepFailed(message, kind=kind) from None
         if status is None:
             message = f"{name} was killed after {self.file.timeout:g} s (run.timeout).{errors}"

@@ -119,7 +119,8 @@ def timestamp() -> str:
 
 
 def site() -> str:
-    return os.environ.get("TRUEUP_SITE") or "local"
+    name = os.environ.get("TRUEUP_SITE")
+    return checked_name("value of TRUEUP_SITE", name) if name else "local"
 
 
 def own_event(id: str, type: str, thread: str, payload: Any, meta: dict[str, Any]) -> Event:
@@ -178,7 +179,7 @@ def encode(event: Event) -> bytes:
             f"The {event.type} event takes {len(line):,} bytes, and the limit is {MAX_LINE >> 20} "
             "MiB. Put the data in a file, and send its path."
         )
-    if len(body) > 2 * MAX_DEPTH and _is_deep(payload):
+    if len(body) > 2 * MAX_DEPTH and is_deep(payload, MAX_DEPTH):
         _refuse_depth()
     return line
 
@@ -187,9 +188,9 @@ def _refuse_depth() -> NoReturn:
     refuse(f"The payload is nested more than {MAX_DEPTH} levels deep. Flatten it.")
 
 
-def _is_deep(data: Any) -> bool:
+def is_deep(data: Any, limit: int) -> bool:
     level = [data]
-    for _ in range(MAX_DEPTH + 1):
+    for _ in range(limit + 1):
         if not (boxes := [item for item in level if isinstance(item, (dict, list, tuple))]):
             return False
         level = [item for box in boxes for item in (box.values() if isinstance(box, dict) else box)]

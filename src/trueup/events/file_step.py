@@ -43,6 +43,7 @@ class FileStep:
     """A subclass says how to ``ask``."""
 
     is_inline = False
+    can_replay = True
     default_repairs = 2
 
     def __init__(self, file: ConsumerFile) -> None:

@@ -99,6 +99,8 @@ class Delivery(Event):
 class HandlerStep:
     """What the function returns is validated against its return annotation, if it has one."""
 
+    can_replay = True  # as in any program, it runs and its calls replay
+
     def __init__(self, function: Callable[[Delivery], Any]) -> None:
         self._function = function
         self._is_async = inspect.iscoroutinefunction(function)

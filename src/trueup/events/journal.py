@@ -265,12 +265,18 @@ class Journal:
         with self._lock:
             self._written.update(zip(lines, events, strict=True))
 
-    def append_new(self, events: Sequence[Event], lines: Sequence[bytes] = ()) -> list[Event]:
-        """Append those of the events whose ids are not in the log, and return them."""
+    def append_new(
+        self, events: Sequence[Event], lines: Sequence[bytes] = (), keeps_up: bool = False
+    ) -> list[Event]:
+        """Append those of the events whose ids are not in the log, and return them.
+
+        If the caller ``keeps_up`` with the log, the guard alone covers what follows ``mark``.
+        """
         encoded = dict(zip(events, lines or map(encode, events), strict=True))
         while True:
             with self._lock:
-                self.catch_up()
+                if not keeps_up:
+                    self.catch_up()
                 known = self.places([event.id for event in events])
                 mark = self.mark
             new = [event for event in events if event.id not in known]
@@ -278,6 +284,7 @@ class Journal:
             guard = mark.generation, mark.offset, [event.id for event in new]
             if self.log.append(joined(new, [encoded[event] for event in new]), guard):
                 return new
+            keeps_up = False
 
 
 def _cost(event: Event) -> float:

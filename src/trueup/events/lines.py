@@ -7,13 +7,15 @@ from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 from zlib import crc32
 
-from trueup.events.envelope import MAX_LINE, VERSION, Event, no_constant
+from trueup.events.envelope import MAX_LINE, MAX_NAME, VERSION, Event, is_deep, no_constant
 
 if TYPE_CHECKING:
     from trueup.events.protocol import Log
 
 CHUNK = 1 << 18
 _HEAD = 256  # as much of a line as holds its id and time
+# Deeper than any line of trueup's, yet so shallow that reading it never depends on the stack.
+_MAX_DEPTH = 400
 
 _load = json.JSONDecoder(parse_constant=no_constant).raw_decode
 
@@ -72,6 +74,8 @@ def parse(line: bytes) -> Event | None:
         raise ValueError(f"it is torn or not JSON ({error.msg}, column {error.colno})") from None
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+    if stop > _MAX_DEPTH and _nests_deeply(text, data):
+        raise ValueError("it is nested too deeply")
     if stop < len(text):
         raise ValueError(f"more text follows its JSON, at column {stop + 1}")
     try:
@@ -90,9 +94,15 @@ def parse(line: bytes) -> Event | None:
         sound = False
     if not sound or type(hops) is not int or type(meta) is not dict:
         raise ValueError("a field of its envelope has the wrong form")
+    if len(names) > 6 * MAX_NAME:  # a reply repeats them, and has to fit in a line too
+        raise ValueError(f"a name in its envelope is longer than {MAX_NAME} characters")
     if meta and not _is_sound(meta):
         raise ValueError("a field of its meta has the wrong form")
     return Event(id, kind, time, thread, parent, hops, source, site, get("payload", {}), meta)
+
+
+def _nests_deeply(text: str, data: object) -> bool:
+    return text.count("[") + text.count("{") > _MAX_DEPTH and is_deep(data, _MAX_DEPTH)
 
 
 # The fields of meta that trueup acts on.

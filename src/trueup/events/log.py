@@ -7,18 +7,19 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from trueup.events import reading, status
 from trueup.events.config import python_spec
-from trueup.events.envelope import Event
+from trueup.events.envelope import Event, refuse
 from trueup.events.handlers import Delivery, HandlerStep, counting_usage, handling
 from trueup.events.journal import Journal
 from trueup.events.lines import CHUNK
+from trueup.events.machinery import is_machinery
 from trueup.events.runner import Tally, consume
 from trueup.events.writing import cause_in, inherited_cause, joined, new_events, open_log
-from trueup.runtime import ForkSafe
+from trueup.runtime import ForkSafe, is_guarded
 
 if TYPE_CHECKING:
     from trueup.events.protocol import Log
@@ -83,6 +84,8 @@ class EventLog(ForkSafe):
         source: str = "python",
     ) -> list[Event]:
         """Append an event for each payload, with one sync for all."""
+        if isinstance(payloads, str | bytes | Mapping):
+            refuse("dispatch_many takes a list of payloads. For one payload, use dispatch.")
         events = new_events(type, payloads, self._cause(thread, None), source)
         self._log.append(joined(events))
         return events
@@ -170,5 +173,9 @@ class Consumer(Generic[T]):
         ``flush`` closes the joins and windows that are still open.
         """
         step = HandlerStep(self._function)
-        with counting_usage():
-            return consume(self._log, self._spec, step, once=once, flush=flush, stop=stop)
+        before = is_guarded.set(partial(is_machinery, named=[self._log.address]))
+        try:
+            with counting_usage():
+                return consume(self._log, self._spec, step, once=once, flush=flush, stop=stop)
+        finally:
+            is_guarded.reset(before)

@@ -8,8 +8,11 @@ from trueup.attempts import describe
 from trueup.calls.call import Plan
 from trueup.calls.caller import LLMCaller
 from trueup.calls.loop import Contract, TextContract, TypedContract
+from trueup.errors import ConfigError
 from trueup.events.briefs import Brief, with_history
+from trueup.events.errors import StepFailed
 from trueup.events.file_step import FileStep
+from trueup.events.outcomes import CANNOT_START, is_doomed
 from trueup.transports import StdlibTransport
 
 if TYPE_CHECKING:
@@ -61,4 +64,10 @@ class ModelStep(FileStep):
             "max_tokens": file.run.get("max_tokens"),
         }
         call = Plan(caller, contract, "default", options).call(brief.parts)
-        return call.complete()
+        result = call.complete()
+        if isinstance(result.error, ConfigError) and not is_doomed(result.error):
+            try:
+                self._transport.check_access("default")
+            except ConfigError as error:  # the fault is in the key or the address, not the event
+                raise StepFailed(str(error), kind=CANNOT_START) from error
+        return result

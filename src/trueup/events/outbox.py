@@ -81,7 +81,7 @@ class Outbox:
         if not self._spec.subscription.own_replies:
             journal.expect(events, self._lines)
         if self._is_contested or not self._spec.repeatable:
-            new = journal.append_new(events, self._lines)
+            new = journal.append_new(events, self._lines, keeps_up=not self._is_contested)
             if len(new) < len(events):
                 stored = {e.id: (e.time, journal.get(e.id)) for e in events if e not in new}
                 others = {

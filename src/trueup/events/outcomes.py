@@ -18,6 +18,7 @@ from trueup.events.envelope import (
 )
 from trueup.events.errors import LogError, StepFailed
 from trueup.events.ids import derived
+from trueup.events.processes import without_secrets
 
 if TYPE_CHECKING:
     from trueup.events.inbox import Job
@@ -88,11 +89,9 @@ class Scribe:
 
 
 def _described(answer: Answer) -> dict[str, str]:
-    from trueup import credentials
-
     assert answer.error is not None
     # Scrubbed before it is cut, since half of a credential would no longer be recognised.
-    message = credentials.scrub(str(answer.error))[:MAX_MESSAGE]
+    message = without_secrets(str(answer.error))[:MAX_MESSAGE]
     return {"kind": answer.error.kind, "message": message.encode(errors="replace").decode()}
 
 

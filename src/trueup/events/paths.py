@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,17 @@ def is_path_key(name: str) -> bool:
     return _PATH_KEY.search(name) is not None
 
 
+def is_usable(text: str) -> bool:
+    """Whether the system would take this for a path."""
+    try:
+        os.lstat(text)
+    except ValueError:
+        return False
+    except OSError as error:
+        return bool(text) and error.errno != errno.ENAMETOOLONG
+    return True
+
+
 class Bounds:
     """The project, and the folders that a consumer lists. Links are followed."""
 
@@ -30,7 +42,7 @@ class Bounds:
 
     def inside(self, text: str, base: Path) -> Path:
         """The real path. Raises ``StepFailed`` if it is out of bounds."""
-        if not text or "\0" in text:
+        if not is_usable(text):
             raise StepFailed(f"{text!r:.200} is not a path.", kind="path")
         path = Path(os.path.realpath(base / text))
         within = [path.relative_to(root) for root in self._roots if path.is_relative_to(root)]
@@ -40,7 +52,7 @@ class Bounds:
                 "folder under `folders:` in the consumer.",
                 kind="path",
             )
-        if all({".git", STATE} & set(each.parts) for each in within):
+        if all({".git", STATE} & set(map(str.lower, each.parts)) for each in within):
             raise StepFailed(f"{text!r:.200} is inside .git or {STATE}.", kind="path")
         return path
 
@@ -48,11 +60,11 @@ class Bounds:
         """A path from a template. One with no field in it is the author's own, and is trusted."""
         return self.inside(text, Path()) if template.fields else Path(text).expanduser().resolve()
 
-    def output(self, template: Template, text: str, log: str) -> Path:
-        """It also stays in the folder that the template begins with, and is never the log."""
+    def output(self, template: Template, text: str, is_guarded: Callable[[Path], bool]) -> Path:
+        """It also stays in the folder that the template begins with, and off guarded files."""
         path = self.rendered(template, text)
         folder = Path(os.path.dirname(template.source.partition("{{")[0])).resolve()
-        if (template.fields and folder not in path.parents) or str(path) == log:
+        if (template.fields and folder not in path.parents) or is_guarded(path):
             raise StepFailed(f"output.file may not be {text!r:.200}.", kind="path")
         return path
 

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from trueup.events.envelope import BOOKKEEPING, Event
+from trueup.events.envelope import BOOKKEEPING, Event, checked_name
 from trueup.events.errors import LogReplaced
 from trueup.events.filters import Patterns
 from trueup.events.journal import Journal, logger
@@ -32,7 +32,9 @@ def read(
 
     Bookkeeping is left out, unless ``types`` name it or ``everything`` is asked for.
     """
-    patterns = Patterns(types) if types else None
+    patterns = Patterns(checked_name("type", name) for name in types) if types else None
+    if thread is not None:
+        checked_name("thread", thread)
     with Journal(log) as journal:
         journal.catch_up()
         if thread is not None and (member := journal.get(thread)):

@@ -109,11 +109,15 @@ class Routes:
     async def _events(self, request: web.Request) -> web.StreamResponse:
         query = request.query
         response = web.StreamResponse(headers={"Content-Type": "application/jsonl"})
-        await response.prepare(request)
+        if query.keys() - {"type", "thread"}:
+            refuse("The query's keys can be: type, thread.")
         batches = reading.read(self._log, query.getall("type", []), query.get("thread"))
         with closing(batches):
-            while (batch := await asyncio.to_thread(next, batches, None)) is not None:
+            batch = await asyncio.to_thread(next, batches, None)  # a failure can still be a status
+            await response.prepare(request)
+            while batch is not None:
                 await response.write(reading.as_lines(batch).encode())
+                batch = await asyncio.to_thread(next, batches, None)
         return response
 
     async def _end(self, request: web.Request) -> web.Response:

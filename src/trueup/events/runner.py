@@ -11,16 +11,18 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING
 
-from trueup.errors import TrueupError
+from trueup.calls import modes
+from trueup.errors import CacheMiss, TrueupError
 from trueup.events.envelope import SUBSCRIBED, Event, encode, own_event, timestamp
 from trueup.events.errors import BadEvent, Busy, LogError, StepFailed
 from trueup.events.inbox import Inbox, Job
 from trueup.events.journal import Journal, logger
 from trueup.events.locks import after_orphans, alone
 from trueup.events.outbox import Outbox
-from trueup.events.outcomes import HALT, Answer, Scribe, delay, obstacle, verdict
+from trueup.events.outcomes import HALT, Answer, Scribe, delay, is_doomed, obstacle, verdict
 from trueup.events.reading import IDLE_POLL, POLL
 from trueup.events.schedule import Schedule
 from trueup.events.spec import REGISTRY, Spec, registered
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 
 GRACE = 5.0  # how long running steps get to finish after a stop
 _SAVE_EVERY = 1.0
+_LOOK_EVERY = 0.01
+_AHEAD = 32  # jobs whose threads are looked up together
 
 
 @dataclass(slots=True)
@@ -104,6 +108,8 @@ class _Run:
         self.workers = Workers(context, step)
         self.outcomes: list[Event] = []
         self.fatal: TrueupError | None = None
+        self.is_barred = modes.effective(None, offline=True) == "replay" and not step.can_replay
+        self.totals: dict[str, tuple[int, float]] = {}  # as of the last look, plus our own starts
 
     def to_end(self, once: bool, flush: bool) -> bool:
         """False if the log was replaced first."""
@@ -125,11 +131,14 @@ class _Run:
 
     def _loop(self, once: bool, flush: bool) -> None:
         inbox, schedule, workers = self.inbox, self.schedule, self.workers
-        pause, saved = POLL, time.monotonic()
+        pause, saved, looked = POLL, time.monotonic(), 0.0
         while not (self.stop.is_set() or self.fatal):
-            if self.spec.limits.usd is not None:
+            if is_capped := self.spec.limits.usd is not None:
                 self._write([])  # what was just spent counts against the next job
-            inbox.refresh()
+            # Quick steps share one look at the log. Each append still checks what came since.
+            if is_capped or not schedule.ready or time.monotonic() - looked > _LOOK_EVERY:
+                inbox.refresh()
+                self.totals, looked = {}, time.monotonic()
             while inbox.is_behind and not (
                 schedule.is_full or inbox.is_stale or self.stop.is_set()
             ):
@@ -176,6 +185,12 @@ class _Run:
         """Take the jobs that start now. Those that cannot run get their outcome here."""
         ready, room = self.schedule.ready, self.workers.room
         jobs: list[Job] = []
+        if ready and self.is_barred:
+            self.fatal = CacheMiss(
+                f"{self.spec.name} runs a command, and under {modes.MODE_VARIABLE}=replay no "
+                "effect runs. Its events are still pending. Run it in another mode to answer them."
+            )
+            return jobs
         while ready and len(jobs) < room:
             if jobs and ready[0].is_open and self.workers.is_inline:
                 break
@@ -184,10 +199,13 @@ class _Run:
                 break  # it may be what killed the last process, so it runs alone
         if not jobs:
             return jobs
-        totals, starting = self.journal.totals([job.thread for job in jobs]), []
+        totals, starting = self.totals, []
+        if any(job.thread not in totals for job in jobs):
+            threads = {job.thread for job in (*jobs, *islice(ready, _AHEAD))} - totals.keys()
+            totals |= dict.fromkeys(threads, (0, 0.0)) | self.journal.totals(threads)
         self.scribe.now = timestamp()
         for job in jobs:
-            runs, usd = totals.get(job.thread) or (0, 0.0)
+            runs, usd = totals[job.thread]
             error = obstacle(self.spec, job, runs, usd)
             if error is None or (job.group and not job.attempt):  # a start settles the members
                 totals[job.thread] = runs + (not job.attempt), usd
@@ -219,6 +237,8 @@ class _Run:
             error = answer.error
             if error is None or (next_move := verdict(self.spec, job, error)) == "fail":
                 self._conclude(job, answer)
+                if error is not None and is_doomed(error):
+                    self.fatal = error  # this one may have had effects, but the rest can wait
                 continue
             rejected = self.scribe.rejected(job, answer, counts=next_move == "retry")
             self.outbox.add(rejected, encode(rejected))

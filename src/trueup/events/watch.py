@@ -13,7 +13,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trueup.agents.control import Cancel
 from trueup.errors import TrueupError
-from trueup.events.envelope import WATCHED, Event, checked_type, encode, own_event, read_input
+from trueup.events.envelope import (
+    WATCHED,
+    Event,
+    checked_name,
+    checked_type,
+    encode,
+    own_event,
+    read_input,
+)
 from trueup.events.errors import BadEvent, StepFailed
 from trueup.events.ids import derived
 from trueup.events.journal import Journal, logger
@@ -36,10 +44,19 @@ class Watch(NamedTuple):
 
     command: str
     type: str
-    name: str
+    name: str | None = None
     split: str = "auto"
     ok: Collection[int] = (0,)
     timeout: float = 600.0
+
+    @property
+    def identity(self) -> str:
+        return self.name or f"{self.type}: {self.command}"
+
+    @property
+    def label(self) -> str:
+        """For the log, so never the command: a shell may have put a token into that."""
+        return self.name or self.type
 
 
 def watch(
@@ -52,7 +69,8 @@ def watch(
 ) -> bool:
     """Poll until ``stop``, or once if there is no interval. False if the last poll failed."""
     checked_type(what.type)
-    thread = f"_watch.{derived(what.name)}"
+    checked_name("name", what.label)
+    thread = f"_watch.{derived(what.identity)}"
     with alone(log, f"+{thread}", "This watch"), Journal(log) as journal:
         log.append(b"", sync=False)
         state = _State(journal, thread)
@@ -120,7 +138,7 @@ def _poll(what: Watch, state: _State, cancel: Cancel) -> tuple[list[Event], bool
                 encode(new := event(what.type, id, item))
                 events.append(new)
             except BadEvent as error:  # the other items still go in
-                failure = error
+                failure = BadEvent(f"{item['path']!a}: {error}") if split == "paths" else error
     except TrueupError as error:
         if cancel.cancelled:
             return [], True
@@ -130,24 +148,30 @@ def _poll(what: Watch, state: _State, cancel: Cancel) -> tuple[list[Event], bool
     if failure is not None:
         logger.warning("The watched command failed: %s", failure)
         if sort != state.failure:
-            payload = {"error": {"kind": failure.kind, "message": str(failure)}, "watch": what.name}
+            payload = {
+                "error": {"kind": failure.kind, "message": str(failure)},
+                "watch": what.label,
+            }
             events.append(event(FAILED, derived(state.version, FAILED), payload))
     return events + state.change(seen, sort), failure is None
 
 
-def _output(what: Watch, cancel: Cancel) -> str:
+def _output(what: Watch, cancel: Cancel) -> bytes:
     command = ["/bin/sh", "-c", what.command]
     status, output, errors = run_program(command, timeout=what.timeout, cancel=cancel)
     if status is None:
         raise StepFailed(f"It was killed after {what.timeout:g} s.{errors}", kind="timeout")
     if status not in what.ok:
         raise StepFailed(f"It exited with status {status}.{errors}", kind="command")
-    return output.decode("utf-8-sig", "replace")
+    return output
 
 
-def _split(text: str, split: str) -> tuple[str, list[Any]]:
-    lines = [line for line in text.replace("\r\n", "\n").split("\n") if line.strip()]
-    if not lines:
+def _lines(text: str) -> list[str]:
+    return [line for line in text.replace("\r\n", "\n").split("\n") if line.strip()]
+
+
+def _split(output: bytes, split: str) -> tuple[str, list[Any]]:
+    if not (lines := _lines(text := output.decode("utf-8-sig", "replace"))):
         return split, []
     if split == "json" or (split == "auto" and text.lstrip()[0] in "[{"):
         try:
@@ -155,8 +179,10 @@ def _split(text: str, split: str) -> tuple[str, list[Any]]:
         except BadEvent:
             if split == "json":
                 raise
-    if split == "paths" or (split == "auto" and all(map(os.path.isfile, lines))):
-        return "paths", lines
+    # A name that is not UTF-8 is still a file's. It fails alone, and the others go in.
+    paths = _lines(output.decode("utf-8-sig", "surrogateescape"))
+    if split == "paths" or (split == "auto" and all(map(os.path.isfile, paths))):
+        return "paths", paths
     return split, [{"text": each} for each in (lines if split == "lines" else [text])]
 
 

@@ -57,9 +57,13 @@ class Context:
 
 
 class Step(Protocol):
-    """If ``is_inline`` and nothing runs beside it, it runs on the thread that called ``run``."""
+    """If ``is_inline`` and nothing runs beside it, it runs on the thread that called ``run``.
+
+    Unless it ``can_replay``, running it is an effect that no recording can stand in for.
+    """
 
     is_inline: bool
+    can_replay: bool
 
     def run(self, job: Job, context: Context) -> Answer: ...
 
