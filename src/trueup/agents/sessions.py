@@ -15,6 +15,7 @@ from trueup.calls.events import log
 from trueup.errors import ConfigError
 from trueup.settings import state_folder
 from trueup.store.files import FileStore
+from trueup.store.protocol import Store
 
 LATEST = "latest"
 
@@ -99,7 +100,7 @@ class Sessions:
     """Transcripts by digest, and for each id and folder a pointer to the newest."""
 
     def __init__(self) -> None:
-        self.store = FileStore(state_folder(), private=True)
+        self.store: Store = FileStore(state_folder(), private=True)
 
     def load(
         self,

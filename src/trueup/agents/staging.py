@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import shutil
 import stat
@@ -44,6 +45,13 @@ class Harvest(NamedTuple):
 def staged() -> Iterator[Path]:
     """An empty folder inside a private one. Both go, and after a kill ``sweep`` removes them."""
     outer = Path(os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX)))
+    pid = os.getpid()
+
+    @atexit.register  # after Ctrl-C, the program does not wait for the thread that is in here
+    def remove() -> None:
+        if os.getpid() == pid:
+            _remove(outer)
+
     try:
         lock = try_lock(outer)
         assert lock is not None  # sweep tries only folders that are marked
@@ -52,7 +60,8 @@ def staged() -> Iterator[Path]:
             (outer / "work").mkdir()
             yield outer / "work"
     finally:
-        _remove(outer)
+        remove()
+        atexit.unregister(remove)
 
 
 def sweep() -> None:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
+from trueup.calls.caller import LLMCaller
 from trueup.evidence import EvidencePolicy, Level, policy_of
 from trueup.flow.capsules import AgentSpec
 from trueup.flow.errors import GraphError
@@ -49,7 +50,7 @@ class AgentSetup(NamedTuple):
     def describe(self) -> dict[str, Any]:
         invoker = self.invoker
         identity = getattr(invoker, "identity", None)
-        if hasattr(invoker, "transport"):
+        if isinstance(invoker, LLMCaller):
             identity = f"model/{invoker.transport.resolve('default')}"
         return {"invoker": identity, "spec": self.spec.digest, "tools": list(self.spec.tools)}
 
@@ -67,7 +68,7 @@ def split_options(options: Mapping[str, Any]) -> tuple[AgentSetup, Any]:
     invoker, spec = rest.pop("invoker", None) or cli_invoker(), rest.pop("spec", AgentSpec())
     if not isinstance(spec, AgentSpec):
         raise GraphError(f"spec must be an AgentSpec, such as AgentSpec.load({spec!r:.60}).")
-    own = {name: rest.pop(name) for name in ("budget", "on_event") if name in rest}
+    own: dict[str, Any] = {name: rest.pop(name) for name in ("budget", "on_event") if name in rest}
     store: Store | None = FileStore(rest.pop("cache_dir")) if "cache_dir" in rest else None
     if isinstance(invoker, Recorded):
         store = invoker.store if store is None else store
@@ -78,7 +79,7 @@ def split_options(options: Mapping[str, Any]) -> tuple[AgentSetup, Any]:
     evidence = policy_of(rest.pop("evidence", None))
     # Whatever agent() would refuse is refused now, before any node has been paid for.
     probe = {**own, "invoker": invoker, "store": FileStore("."), "cwd": ".", "evidence": evidence}
-    if hasattr(invoker, "transport"):
+    if isinstance(invoker, LLMCaller):
         store = invoker.store if store is None else store
     else:
         probe["tools"] = [tool for tool in spec.tools if not tool.startswith("mcp__")]

@@ -113,7 +113,7 @@ class _Capsule:
         if len(set(names)) < len(names):
             raise ConfigError("two skills have one name.")
         table["skills"] = dict(file for folder in folders for file in self._skill(folder))
-        return table | limits
+        return {**table, **limits}
 
     def _skill(self, name: str) -> Iterator[tuple[str, bytes]]:
         if not ((folder := self._inside(name)) / "SKILL.md").is_file():

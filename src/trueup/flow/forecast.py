@@ -148,7 +148,8 @@ def _explained(flow: Flow, target: str, outcome: Outcome, others: int) -> Explan
         status, (store, key) = "new", outcome.missed
         earlier = before.get("calls", [])[len(entry["calls"]) - 1 :][:1] if before else []
         known = [call["key"] for call in earlier if call["key"] and shelf.read(store, call["key"])]
-        diff = explain_miss(_Only(store, known[0]) if known else store, key)
+        policy = flow.graph[node_of(entry["target"])].evidence
+        diff = explain_miss(_Only(store, known[0]) if known else store, key, policy)
         if known and known[0] == key.digest:
             diff = "It has a recording, which is a failure, fails today's checks or is not used."
     elif entry["status"] != "done":

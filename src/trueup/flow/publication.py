@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import pairwise
 
-from trueup.flow.agent_task import checked_names, folded
+from trueup.flow.agent_task import folded
 from trueup.flow.errors import OutputConflict
 from trueup.flow.job import Trace
 from trueup.flow.outputs import Output
@@ -17,9 +18,9 @@ Places = Mapping[str, str | os.PathLike[str]]
 def check(trace: Trace, places: Places) -> None:
     """Raise what is known before the agent is paid for."""
     names = [Output(trace, path, b"").name for path in places.values()]
-    if len(set(map(folded, names))) < len(names):
-        raise OutputConflict(f"{trace.task.target} publishes two files to one path: {names}.")
-    checked_names("publish", dict.fromkeys(names))
+    for first, second in pairwise(sorted(f"{folded(name)}/" for name in names)):
+        if second.startswith(first):
+            raise OutputConflict(f"{trace.task.target} publishes two files at {first[:-1]!r}.")
 
 
 def publish(trace: Trace, places: Places, files: Mapping[str, bytes]) -> None:

@@ -167,7 +167,7 @@ class StagedStep(AgentStep[Any]):
         }
         details = {**(self.exchange.details or {}), **{k: v for k, v in facts.items() if v}}
         self.exchange = self.exchange._replace(details=details)
-        live = live._replace(exchange=live.key and self.exchange)
+        live = live._replace(exchange=None if live.key is None else self.exchange)
         return await io.offload(self._with_files_kept, live)
 
     def _refused(self, live: Live[Any], error: StagingError) -> Live[Any]:
