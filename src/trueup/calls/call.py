@@ -30,7 +30,7 @@ from trueup.schema import Target
 from trueup.schema.normal import normal_schema
 from trueup.store import shelf
 from trueup.store.files import FileStore
-from trueup.store.key import Key, key_head
+from trueup.store.key import Head, Key, key_head
 from trueup.store.recording import Exchange, first_answer, now
 from trueup.usage import Line, Usage
 
@@ -79,7 +79,7 @@ class Plan(Generic[T]):
             offline = offline and getattr(other, "offline", False)
         self.offline: bool = offline
         self.mode = modes.effective(caller.mode, offline=offline)
-        self.heads: list[bytes] = []
+        self.heads: list[Head] = []
         if caller.store is not None:
             seed = caller.seed if options.seed is None else options.seed
             if scope is not None:
@@ -272,7 +272,7 @@ def _head(
     params_json: str,
     lessons: tuple[str, ...],
     seed: int | str | None,
-) -> bytes:
+) -> Head:
     return key_head(
         {
             **route._asdict(),

@@ -16,24 +16,34 @@ from trueup.errors import ConfigError
 from trueup.messages import Attachment, Message
 
 
+class Head:
+    """All of a call but its messages, hashed once for the many calls that share it."""
+
+    __slots__ = ("hashed", "start")
+
+    def __init__(self, start: bytes) -> None:
+        self.start = start
+        self.hashed = sha256(start)
+
+
 class Key:
-    """``head`` is all of the call but its messages, from ``key_head``."""
+    __slots__ = ("_end", "_head", "digest", "messages")
 
-    __slots__ = ("digest", "document", "messages")
-
-    def __init__(self, head: bytes, messages: Sequence[Message]) -> None:
+    def __init__(self, head: Head, messages: Sequence[Message]) -> None:
         try:
-            turns = to_json([_turn(message) for message in messages])
+            self._end = to_json(list(map(_turn, messages))) + b"}"
         except PydanticSerializationError as error:
             raise ConfigError(f"The prompt is not valid Unicode text: {error}") from None
+        self._head = head
         self.messages = messages
-        self.document = b'%b,"messages":%b}' % (head, turns)
-        self.digest = sha256(self.document).hexdigest()
+        hashed = head.hashed.copy()
+        hashed.update(self._end)
+        self.digest = hashed.hexdigest()
 
     @property
     def request(self) -> dict[str, Any]:
         """What was hashed, as a recording shows it."""
-        request: dict[str, Any] = from_json(self.document)
+        request: dict[str, Any] = from_json(self._head.start + self._end)
         return request
 
     @property
@@ -42,10 +52,10 @@ class Key:
         return [part for part in parts if isinstance(part, Attachment)]
 
 
-def key_head(fields: Mapping[str, Any]) -> bytes:
+def key_head(fields: Mapping[str, Any]) -> Head:
     """Fields that are ``None`` are left out, so that a new optional field keeps old keys."""
     given = {name: value for name, value in fields.items() if value is not None}
-    return json.dumps(given, separators=(",", ":")).encode()[:-1]
+    return Head(json.dumps(given, separators=(",", ":")).encode()[:-1] + b',"messages":')
 
 
 def _turn(message: Message) -> dict[str, Any]:

@@ -98,7 +98,7 @@ def first_answer(data: bytes, key: str) -> Exchange | None:
     """
     if not _is_sealed(data):
         return None
-    document = from_json(data[: data.find(_ATTEMPTS)] + b"}]}", cache_strings="keys")
+    document = from_json(data[: data.find(_ATTEMPTS)] + b"}]}")
     first = document["exchanges"][0]
     if document["key"] != key or "accepted" not in first:
         return None
