@@ -217,3 +217,12 @@ def test_a_bad_mount_is_refused(tmp_path):
         dag.mount(reviewed(), "a")
     with pytest.raises(GraphError, match=r"needs 'a\.source'.*mount\(inputs=\)"):
         dag.run()
+
+
+def test_forcing_an_item_that_is_not_there_raises_before_any_request(tmp_path):
+    dag, requests = make_dag(tmp_path)
+    with_items(dag, ["a"])
+    dag.map("each", over="items", key=str)(lambda item, ctx: ctx.call(item))
+    with pytest.raises(GraphError, match=r"no item .b. to force"):
+        dag.run(force="each@b")
+    assert requests == []

@@ -427,3 +427,10 @@ def test_arguments_of_the_wrong_kind_are_typed_errors(tmp_path):
         ]:
             with pytest.raises(ConfigError, match=cause):
                 mistake()
+
+
+def test_a_parameter_that_only_python_reads_as_a_number_is_text(project):
+    flow = "from trueup import Dag\ndag = Dag()\ndag.node('a')(lambda ctx: dict(ctx.params))"
+    write(project.root, {"flow.py": flow})
+    report = project.json("run", "flow.py", "-p", "x=NaN", "-p", "y=1.5")
+    assert report["artifacts"] == {"a": {"x": "NaN", "y": 1.5}}

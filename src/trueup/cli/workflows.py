@@ -15,6 +15,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from trueup.calls.progress import spend
 from trueup.cli.output import inert, one_line, print_json
 from trueup.errors import ConfigError, TrueupError
@@ -72,8 +74,8 @@ def add_workers(parser: argparse.ArgumentParser) -> None:
 
 def json_argument(text: str) -> Any:
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
+        return from_json(text, allow_inf_nan=False)
+    except (ValueError, TypeError):
         raise argparse.ArgumentTypeError(
             f"{text!r} is not JSON. Text needs quotes of its own, as in '\"yes\"'"
         ) from None

@@ -76,6 +76,10 @@ class Spread:
 class Map(Spread):
     def open(self, items: Packed) -> Entry | None:
         self.keys = item_keys(self.job.node, items)
+        prefix = f"{self.name}@"
+        forced = {t.removeprefix(prefix) for t in self.job.sitting.force if t.startswith(prefix)}
+        if forced and (unknown := forced.difference(self.keys)):
+            raise GraphError(f"The {self.job.node} has no item {quote(min(unknown))} to force.")
         self.start, self.size = time.time(), len(items)
         self.begin(items)
         return Entry(target=self.name, status="running", start=self.start, keys=self.keys)
