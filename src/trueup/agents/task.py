@@ -137,7 +137,8 @@ class Task:
             raise ConfigError("once= would give every cell of an experiment the same outcome.")
         own = self.caller.seed if self.caller and self.seed is None else self.seed
         self.seed = scope.salt(own, self.max_repairs, self.timeout)
-        self.budget = self.budget or scope.budget
+        if getattr(self.caller, "budget", None) is None:  # else the scope charges each turn
+            self.budget = self.budget or scope.budget
         has_store = self.store is not None or getattr(self.caller, "store", None) is not None
         if not has_store and (self.caller or hasattr(self.invoker, "identity")):
             self.store = scope.store
