@@ -59,6 +59,10 @@ def test_a_file_is_read_as_people_save_it_and_text_stays_text(name, text):
         ("a.jsonl", '{"a": 1}\n{"a": 1, "a": 2}\n', "line 2: the field 'a' is given twice"),
         ("a.json", '{"examples": [1, 2]}', "one example or hold many"),
         ("a.json", "[" * 100_000, "line 1"),
+        ("a.json", '{"name": "May", "examples": [{"a": 1}]}', "one example or hold many"),
+        ("a.json", '{"text": {"0": "a"}, "code": {"0": 1}}', "one example or hold many"),
+        ("a.csv", "# Exported, today\ntext,code\na,b\n", "line 1: this may be a title"),
+        ("a.csv", "Tickets, May\n\ntext,code\na,b\n", "line 1: this may be a title"),
         ("a.xlsx", "", "Save them as"),
     ],
     ids=lambda value: str(value)[:30],
@@ -77,6 +81,22 @@ def test_a_model_gives_csv_its_types():
         loaded("a.csv", "urgent,order\nperhaps,\n", Row)
     with pytest.raises(ConfigError, match="decimals or thousands"):
         loaded("a.csv", "count;urgent;order\n1.000;no;\n", Row)
+
+
+def test_a_misspelt_column_does_not_leave_every_example_the_default():
+    with pytest.raises(ConfigError, match="'cont' may stand for the field 'count'"):
+        loaded("a.csv", "cont,urgent,order\n2,no,\n", Row)
+
+
+def test_in_one_column_a_value_may_equal_the_header():
+    assert loaded("a.csv", "word\na\nword\n") == [{"word": "a"}, {"word": "word"}]
+
+
+@pytest.mark.parametrize("arguments", [(None,), ("a.csv", dict)])
+def test_wrong_arguments_are_refused(arguments):
+    Path("a.csv").write_text(COMMAS)
+    with pytest.raises(ConfigError, match=", not "):
+        load_examples(*arguments)
 
 
 def test_an_example_has_one_id_from_any_kind_of_file():

@@ -39,7 +39,7 @@ def identified(given: Examples, what: str = "examples") -> list[Example]:
     """An example's id is its field ``id``, or else a digest of its content."""
     if isinstance(given, str | os.PathLike):
         given = load_examples(given)
-    if isinstance(given, Mapping) or not isinstance(given, Iterable):
+    if isinstance(given, Mapping | bytes) or not isinstance(given, Iterable):
         raise ConfigError(f"{what} must be a list or a file, not a {type(given).__name__}.")
     found: dict[str, Example] = {}
     copies: Counter[str] = Counter()
@@ -81,6 +81,10 @@ def load_examples(path: str | os.PathLike[str], model: type[BaseModel] | None = 
 
     Without a model every value from CSV is text: 007 stays 007.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise ConfigError(f"load_examples takes the path of a file, not {path!r:.60}.")
+    if model is not None and not (isinstance(model, type) and issubclass(model, BaseModel)):
+        raise ConfigError(f"model must be a pydantic model's class, not {model!r:.60}.")
     file = Path(path)
     suffix = file.suffix.lower()
     if suffix not in (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt"):
@@ -92,7 +96,7 @@ def load_examples(path: str | os.PathLike[str], model: type[BaseModel] | None = 
     except OSError as error:
         raise ConfigError(f"Cannot read the examples in {file}: {error.strerror}.") from None
     try:
-        rows = _json_rows(text) if "json" in suffix else list(tables.rows(text, model))
+        rows = _json_rows(text, suffix) if "json" in suffix else list(tables.rows(text, model))
         found = [row if model is None else _validated(model, row, place) for place, row in rows]
     except ConfigError as error:
         raise ConfigError(f"{file}, {error}") from None
@@ -101,7 +105,7 @@ def load_examples(path: str | os.PathLike[str], model: type[BaseModel] | None = 
     return found
 
 
-def _json_rows(text: str) -> Iterator[tuple[str, Any]]:
+def _json_rows(text: str, suffix: str) -> Iterator[tuple[str, Any]]:
     """Values one after another, on one line each or not. A lone array stands for its items."""
     decoder, found = json.JSONDecoder(object_pairs_hook=_object), list[tuple[str, Any]]()
     position, line = 0, 1
@@ -123,6 +127,10 @@ def _json_rows(text: str) -> Iterator[tuple[str, Any]]:
             raise ConfigError(
                 f"line 1: {name!r} may be one example or hold many. Save its list on its own."
             )
+    if len(found) == 1 and suffix == ".json":  # as a wrapper, or a table saved by columns, would be
+        raise ConfigError(
+            "line 1: this may be one example or hold many. Save an array with an item for each."
+        )
     return iter(found)
 
 

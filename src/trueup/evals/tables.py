@@ -7,6 +7,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from difflib import get_close_matches
 from types import NoneType
 from typing import Any, TypeAlias, get_args
 
@@ -32,8 +33,10 @@ def rows(text: str, model: type[BaseModel] | None) -> Iterator[tuple[str, dict[s
         return
     (top, header), *body = table
     names = _names(top, [_field(cell.strip(), model) for cell in header])
+    _refuse_title(table)
+    _refuse_misspelt(top, names, model)
     for line, row in body:
-        if row == header:  # files were joined
+        if row == header and len(row) > 1:  # files were joined
             continue
         if len(row) < _width(names) or any(map(str.strip, row[len(names) :])):
             raise ConfigError(
@@ -92,9 +95,36 @@ def _from_header(table: Table) -> Table:
     return table[wide:] if is_comment or table[wide][0] > table[wide - 1][0] + 1 else table
 
 
+def _refuse_title(table: Table) -> None:
+    """A title that holds the separator can be as wide as the header, and pass for it."""
+    lines = [line for line, _ in table[:3]]
+    first = table[0][1]
+    stands_apart = len(lines) == 3 and lines[0] + 1 < lines[1] == lines[2] - 1
+    if len(first) > 1 and (stands_apart or first[0].startswith("# ")):
+        raise ConfigError(
+            f"line {lines[0]}: this may be a title or the header. Remove it if it is a title, "
+            f"and else {'the empty line after it' if stands_apart else 'the #'}."
+        )
+
+
+def _refuse_misspelt(line: int, names: list[str], model: type[BaseModel] | None) -> None:
+    """Such a column would be ignored, and each example would get the field's default."""
+    fields = _fields(model)
+    absent = [name for name in fields if name not in names]
+    for name in names:
+        if name not in fields and (meant := get_close_matches(name.lower(), absent, 1, 0.85)):
+            raise ConfigError(
+                f"line {line}: the column {name!r} may stand for the field {meant[0]!r}. Rename it."
+            )
+
+
+def _fields(model: type[BaseModel] | None) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()] if model else []
+
+
 def _field(column: str, model: type[BaseModel] | None) -> str:
     """A column such as "Order ID" is the model's order_id."""
-    names = [field.alias or name for name, field in model.model_fields.items()] if model else []
+    names = _fields(model)
     alike = (name for name in names if _bare(name) == _bare(column))
     return column if column in names else next(alike, column)
 
