@@ -106,3 +106,10 @@ def test_the_example_replays_the_scores_that_the_manual_gives(tmp_path, command)
     done = python(*command, cwd=folder, env={"TRUEUP_MODE": "replay"})
     assert done.returncode == 0, done.stderr
     assert done.stdout in (ROOT / "docs/experiments.md").read_text()
+
+
+def test_a_metric_that_scores_nothing_is_no_success(project):
+    (project / "experiment.py").write_text(EXPERIMENT + "metric = lambda example, output: None")
+    done = trueup("bench", "experiment.py", cwd=project)
+    assert (done.returncode, "metric failed on every output" in done.stderr) == (2, True)
+    assert "finite number" in done.stdout

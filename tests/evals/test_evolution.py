@@ -142,3 +142,39 @@ def test_a_spent_budget_returns_the_candidates_so_far():
     whole = evolve(caller)
     assert 1 <= len(partial.candidates) < len(whole.candidates)
     assert partial.candidates == whole.candidates[: len(partial.candidates)]
+
+
+def rewritten(metric, task=lambda template, example: template):
+    reflector = calling(lambda request: "New. {{text}}")
+    return evolve_prompt(TEMPLATE, TRAIN, VAL, task, metric, reflector, max_rounds=2)
+
+
+def test_a_rewrite_does_not_win_by_making_the_metric_fail():
+    def brittle(example, output):
+        if output == TEMPLATE:
+            return example in VAL[:4]
+        return 1 if example in (*TRAIN[:8], VAL[0]) else None
+
+    evolution = rewritten(brittle)
+    assert [each.val_score for each in evolution.candidates] == [pytest.approx(4 / 6), 1]
+    assert (evolution.best.template, evolution.stopped) == (TEMPLATE, "max_rounds")
+
+
+def test_a_rewrite_with_no_score_is_rejected_and_loses_no_other_candidate():
+    evolution = rewritten(lambda e, output: 0 if output == TEMPLATE else e in TRAIN or None)
+    assert [rejection.kind for rejection in evolution.rejected] == ["unscored"] * 2
+
+
+def test_equal_scores_on_a_higher_scale_are_not_taken_for_perfect():
+    assert rewritten(lambda example, output: 40 if output == TEMPLATE else 90).best.val_score == 90
+
+
+def test_a_broken_task_is_raised_before_any_reflection_is_paid_for():
+    with pytest.raises(ConfigError, match=r"task failed on every example.*KeyError"):
+        rewritten(metric, lambda template, example: example["txet"])
+
+
+def test_a_judge_whose_quota_runs_out_stops_the_search():
+    judge = calling(lambda request: ProviderError("Spent.", kind="quota"))
+    with pytest.raises(TrueupError, match="Spent"):
+        rewritten(lambda example, output: 0 if output == TEMPLATE else judge.call("Good?"))

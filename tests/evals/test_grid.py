@@ -22,6 +22,7 @@ from trueup import (
     ConfigError,
     LLMCaller,
     ProviderError,
+    agent,
     aio,
     call_many,
     call_validated,
@@ -128,12 +129,65 @@ def test_a_recorded_failure_is_not_tried_until_it_passes():
     assert bench([prompted(caller, max_repairs=1)], EXAMPLES[:1], exact).cells[0].score == 1
 
 
-def test_a_providers_error_scores_zero_until_a_rerun_gets_through():
+@pytest.mark.parametrize("ask", [call_validated, lambda *given: try_validated(*given).value])
+def test_an_outage_is_no_score_even_if_the_subject_hides_it(ask):
     caller = calling([ProviderError("Down."), "0"], retries=0)
-    first = bench([prompted(caller)], EXAMPLES[:1], exact)
-    assert first.cells[0].score == 0
+    variants = [Variant("a", lambda example, ctx: ask(caller, example["text"], int))]
+    first = bench(variants, EXAMPLES[:1], exact)
+    assert (first.cells[0].score, first.variants["a"].missing) == (None, {"server": 1})
     assert "A rerun tries them again" in first.notes[0]
-    assert bench([prompted(caller)], EXAMPLES[:1], exact).cells[0].score == 1
+    assert bench(variants, EXAMPLES[:1], exact).cells[0].score == 1
+
+
+def test_a_subject_that_outlasts_an_outage_is_scored():
+    caller = calling([ProviderError("Down."), "0"], retries=0)
+
+    def subject(example, ctx):
+        return [try_validated(caller, example["text"], int).value for _ in range(2)][-1]
+
+    assert bench([Variant("a", subject)], EXAMPLES[:1], exact).cells[0].score == 1
+
+
+def test_a_request_that_the_provider_rejects_scores_zero():
+    caller = calling([ProviderError("Too long.", kind="context_length")])
+    assert bench([prompted(caller)], EXAMPLES[:1], exact).cells[0].score == 0
+
+
+@pytest.mark.parametrize("kind", ["server", "auth"])
+def test_a_metric_that_hides_its_failed_call_gives_no_bad_score(kind):
+    caller = calling(lambda request: ProviderError("No.", kind=kind), retries=0)
+    report = bench([Variant("a", right)], EXAMPLES, lambda e, o: try_validated(caller, "?", int).ok)
+    assert report.variants["a"].metric_failures == {kind: 12}
+
+
+def test_a_generator_cannot_have_its_work_counted_as_the_metrics():
+    caller = calling()
+
+    def subject(example, ctx):
+        yield caller.call(example["text"])
+
+    report = bench([Variant("a", subject)], EXAMPLES, lambda example, output: len(list(output)))
+    assert (report.variants["a"].missing, caller.transport.requests) == ({"config": 12}, [])
+
+
+@pytest.mark.parametrize("caps", [(10**6, 60), (60, 10**6)])
+def test_a_callers_budget_and_the_experiments_both_hold(caps):
+    own, shared = (Budget(tokens=cap) for cap in caps)
+    report = bench([prompted(calling(budget=own), max_tokens=2)], EXAMPLES, exact, budget=shared)
+    assert 0 < report.usage.total_tokens == own.spent_tokens == shared.spent_tokens <= 60
+
+
+def test_an_agent_whose_caller_has_a_budget_is_charged_once():
+    caller, shared = calling(budget=Budget(tokens=10**6)), Budget(tokens=10**6)
+    variants = [Variant("a", lambda example, ctx: agent(example["text"], invoker=caller).value)]
+    report = bench(variants, EXAMPLES, lambda example, output: 1, budget=shared)
+    assert report.usage.total_tokens == shared.spent_tokens == 144
+
+
+def test_a_subject_that_cannot_reach_another_process_is_refused():
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    with pool, pytest.raises(ConfigError, match="pickle"):
+        bench([Variant("a", lambda example, ctx: 1)], EXAMPLES[:1], exact, executor=pool)
 
 
 def test_an_interrupted_run_resumes_with_its_first_costs_and_latencies():
@@ -260,6 +314,8 @@ def test_the_json_report_has_a_version_and_no_credential(monkeypatch):
         ({"seeds": 0}, "at least 1"),
         ({"seeds": [1, 1]}, "distinct"),
         ({"budget": 5}, "Budget"),
+        ({"executor": 4}, "Executor"),
+        ({"examples": b"a.csv"}, "a list or a file"),
         ({"workers": 0}, "workers"),
     ],
 )
@@ -272,5 +328,7 @@ def test_what_cannot_work_is_refused_before_any_cell(change, complaint):
 def test_a_subject_of_the_wrong_shape_is_refused():
     with pytest.raises(ConfigError, match=r"\(example, ctx\)"):
         Variant("a", lambda example: 1)
+    with pytest.raises(ConfigError, match="hypothesis"):
+        Variant("a", right, hypothesis=object())
     with pytest.raises(ConfigError, match="no slot"):
         Prompted(calling(), "Classify {text}")

@@ -87,3 +87,10 @@ def test_as_a_metric_it_compares_each_variant_with_the_incumbent():
     new = bench(variants, EXAMPLES, pairwise_judge(calling(fair), "Which?")).variants["new"]
     assert (new.difference.mean, new.difference.better) == (0.5, 11)
     assert new.missing == {"no_rival": 1}
+
+
+def test_an_incumbents_output_that_is_no_data_is_not_judged_by_its_name():
+    variants = [Variant("old", lambda e, ctx: object()), Variant("new", lambda e, ctx: "good")]
+    report = bench(variants, EXAMPLES, pairwise_judge(caller := calling([]), "Which?"))
+    assert {cell.status for cell in report.cells} == {"metric_failed"}
+    assert caller.transport.requests == []

@@ -5,7 +5,7 @@ second run pays only for what is missing.
 
   trueup bench experiment.py --seeds 3 --usd 2 -o report.json --html report.html
 
-Exit status: 0 every cell was run, 75 some are missing, 2 the experiment cannot work.
+Exit status: 0 every cell was run, 75 some are missing, 2 the experiment or its metric cannot work.
 """
 
 from __future__ import annotations
@@ -65,6 +65,10 @@ def run(options: argparse.Namespace) -> int:
         from trueup.report.experiment import experiment_page
 
         _write(options.html, experiment_page(report, Path(options.experiment).name))
+    for name, summary in report.variants.items():
+        is_scored = any(cell.variant == name and cell.status == "scored" for cell in report.cells)
+        if summary.metric_failures and not is_scored:
+            raise ConfigError(f"The metric failed on every output of {name!r}. See the notes.")
     return 0 if report.is_complete else workflows.EXIT["pending"]
 
 

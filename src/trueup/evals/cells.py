@@ -17,7 +17,14 @@ from pydantic_core import from_json
 from trueup import credentials
 from trueup.calls.many import DOOMING
 from trueup.calls.scope import current_scope
-from trueup.errors import CacheMiss, ConfigError, StoreError, TrueupError
+from trueup.errors import (
+    TRANSIENT_KINDS,
+    CacheMiss,
+    ConfigError,
+    ProviderError,
+    StoreError,
+    TrueupError,
+)
 from trueup.evals.ledger import Ledger, Shared
 from trueup.flow.threads import SharedLoop
 from trueup.prompts.material import clip, json_text
@@ -35,6 +42,7 @@ Metric: TypeAlias = Callable[[Any, Any], Any]
 MAX_MESSAGE = 1000
 _NOT_ASKED = frozenset({"budget", "cache_miss", "cancelled"})
 _DOOMING = DOOMING | {"cli_missing", "cli_version"}
+UNANSWERED = TRANSIENT_KINDS | _DOOMING
 
 
 @dataclass(frozen=True)
@@ -128,6 +136,9 @@ def run_cell(job: Job) -> Outcome:
     judge = Ledger(job.shared, (None, ctx.seed), live=job.metric_halt is None)
     output, error = within(own, job.subject, copy.deepcopy(job.example), ctx)
     seconds = time.perf_counter() - start
+    if inspect.isgenerator(output) or inspect.isasyncgen(output):
+        # Its work would be done in the metric, and be counted as the metric's.
+        error = ConfigError("The subject returned a generator. Return a list or a text.")
     status: Status
     score, feedback, data, failure = None, "", None, None
     # A subject that caught such an error has still not had its chance.
@@ -138,7 +149,7 @@ def run_cell(job: Job) -> Outcome:
     else:
         data = as_data(output)
         judgment, error = within(judge, job.metric, copy.deepcopy(job.example), output)
-        error = next((each for each in judge.errors if each.kind in _NOT_ASKED), error)
+        error = next(filter(_is_hindrance, judge.errors), error)
         if error is None and not isinstance(judgment, Judgment):
             judgment, error = within(judge, Judgment, judgment)
         if error is None:
@@ -182,6 +193,8 @@ def as_data(value: object) -> Any:
 def _is_hindrance(error: Exception | None) -> bool:
     """Whether it comes from the set-up, and says nothing of the subject's quality."""
     if isinstance(error, ConfigError | StoreError):
+        return True
+    if isinstance(error, ProviderError) and error.kind in TRANSIENT_KINDS:
         return True
     return isinstance(error, TrueupError) and error.kind in _NOT_ASKED | _DOOMING
 

@@ -18,8 +18,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from trueup.calls.budget import Budget
 from trueup.calls.caller import LLMCaller
 from trueup.calls.options import count, settle
-from trueup.errors import TRANSIENT_KINDS, BudgetExceeded, CacheMiss, ConfigError, TrueupError
-from trueup.evals.cells import Cell, CellContext, Failure, Metric, Seed, within
+from trueup.errors import BudgetExceeded, CacheMiss, ConfigError, TrueupError
+from trueup.evals.cells import UNANSWERED, Cell, CellContext, Failure, Metric, Seed, within
 from trueup.evals.examples import Example, Examples, identified
 from trueup.evals.experiment import check_metric
 from trueup.evals.grid import Grid, Order, open_grid
@@ -67,7 +67,7 @@ class Candidate:
 
 class Rejection(NamedTuple):
     template: str
-    kind: Literal["slots", "copied", "repeated", "no_better", "no_reply"]
+    kind: Literal["slots", "copied", "repeated", "no_better", "no_reply", "unscored"]
     reason: str
 
 
@@ -83,8 +83,11 @@ class Evolution:
 
     @property
     def best(self) -> Candidate:
-        """The earliest with the top validation score, which being chosen by makes optimistic."""
-        return max(self.candidates, key=lambda candidate: candidate.val_score)
+        """The earliest with the top gain, which being chosen by makes optimistic.
+
+        Unlike ``val_score``, that does not rise when the metric fails on the hard examples.
+        """
+        return max(self.candidates, key=lambda each: round(each.gain.mean, 9) if each.gain else 0)
 
 
 def evolve_prompt(
@@ -130,7 +133,8 @@ def evolve_prompt(
 
     with open_grid(max_metric_calls, workers, executor, budget, progress) as grid:
         search = _Search(grid, template, *sets, task, metric, reflect, seed)
-        search.admit(template, None, [])
+        if rejection := search.admit(template, None, []):
+            raise ConfigError(rejection.reason)
         try:
             stopped = search.run(max_metric_calls, max_rounds)
         except BudgetExceeded:
@@ -161,19 +165,21 @@ class _Search:
         for number in range(max_rounds):
             if self.calls + len(self.train) + len(self.val) > max_calls:
                 return "max_metric_calls"
-            parent = self._parent()
-            if not (failed := _failed(self.candidates[parent])):
+            if (parent := self._parent()) is None:
                 return "no_failures"
+            failed = _failed(self.candidates[parent])
             shown = self.random.sample(failed, min(SHOWN, len(failed)))
             if rejection := self._try(number, parent, shown):
                 self.rejected.append(rejection)
         return "max_rounds"
 
-    def admit(self, template: str, parent: int | None, known: list[Cell]) -> None:
+    def admit(self, template: str, parent: int | None, known: list[Cell]) -> Rejection | None:
         cells = {cell.example_id: cell for cell in known}
         rest = [example for example in self.train if example.id not in cells]
         cells |= {cell.example_id: cell for cell in self._score(template, rest)}
         train, val = [cells[name] for name in self.examples], self._score(template, self.val)
+        if reason := _why_unscored(train) or _why_unscored(val):
+            return Rejection(template, "unscored", reason)
         trained, scores = _scores(train, self.train), _scores(val, self.val)
         gain = None
         if self.candidates:
@@ -182,16 +188,23 @@ class _Search:
         self.candidates.append(
             Candidate(template, next(means), next(means), gain, parent, train, val)
         )
+        return None
 
-    def _parent(self) -> int:
-        """One that is best on some training examples, the likelier the more of them there are."""
-        table = [[cell.score or 0.0 for cell in each.train_cells] for each in self.candidates]
-        if perfect := [i for i, each in enumerate(self.candidates) if not _failed(each)]:
-            return perfect[0]
+    def _parent(self) -> int | None:
+        """One that is best on some training examples, the likelier the more of them there are.
+
+        ``None`` if no failure is left. Losing a score that the original had mends no failure.
+        """
+        failing = {i: each for i, each in enumerate(self.candidates) if _failed(each)}
+        needed = _scores(self.candidates[0].train_cells, self.train).keys()
+        for index, each in enumerate(self.candidates):
+            if index not in failing and needed <= _scores(each.train_cells, self.train).keys():
+                return None
+        table = [[cell.score or 0.0 for cell in each.train_cells] for each in failing.values()]
         tops = [max(column) for column in zip(*table, strict=True)]
         leads = [{i for i, top in enumerate(tops) if row[i] == top} for row in table]
         weights = [0 if any(own < other for other in leads) else len(own) for own in leads]
-        return self.random.choices(range(len(table)), weights)[0]
+        return self.random.choices(list(failing), weights)[0]
 
     def _try(self, number: int, parent: int, shown: list[Cell]) -> Rejection | None:
         template = self._proposal(number, self.candidates[parent].template, shown)
@@ -207,8 +220,7 @@ class _Search:
         pairs = zip(cells, shown, strict=True)
         if sum(new.score - (old.score or 0) for new, old in pairs if new.score is not None) < 1e-9:
             return Rejection(template, "no_better", "It did no better on the failures shown.")
-        self.admit(template, parent, cells)
-        return None
+        return self.admit(template, parent, cells)
 
     def _proposal(self, number: int, parent: str, shown: list[Cell]) -> str | Rejection:
         failures = "\n".join(self._case(index, cell) for index, cell in enumerate(shown, 1))
@@ -241,7 +253,10 @@ class _Search:
         cells = self.grid.run(Order(variant, each, self.seed, self.metric) for each in examples)
         for cell in cells:
             # An outage would steer the search, and its rerun would then go another way.
-            if cell.error and (cell.status == "missing" or cell.error.kind in TRANSIENT_KINDS):
+            is_outage = (
+                cell.status == "metric_failed" and cell.error and cell.error.kind in UNANSWERED
+            )
+            if cell.error and (cell.status == "missing" or is_outage):
                 raise _raised(cell.error)
         self.calls += len(cells)
         return cells
@@ -255,14 +270,24 @@ def _failed(candidate: Candidate) -> list[Cell]:
     """The training cells below 1, or below the top score where the scale goes higher."""
     scored = [(cell.score, cell) for cell in candidate.train_cells if cell.score is not None]
     top = max(1.0, *(score for score, _ in scored))
-    return [cell for score, cell in scored if score < top]
+    below = [cell for score, cell in scored if score < top]
+    # On such a scale, equal scores may all be poor.
+    return below if below or top == 1 else [cell for _, cell in scored]
 
 
 def _scores(cells: Sequence[Cell], examples: Sequence[Example]) -> dict[str, float]:
-    if scores := by_example(cells, {example.id: example.group for example in examples}):
-        return scores
-    cause = next(cell.error for cell in cells if cell.error)
-    raise ConfigError(f"The metric failed on every example: {cause.kind}: {cause.message}")
+    return by_example(cells, {example.id: example.group for example in examples})
+
+
+def _why_unscored(cells: Sequence[Cell]) -> str | None:
+    """A task that fails on every example before any model answers has a bug, not a bad prompt."""
+    if (cause := cells[0].error) is None:
+        return None
+    if all(cell.score is None for cell in cells):
+        return f"The metric failed on every example: {cause.kind}: {cause.message}"
+    if all(cell.status == "subject_failed" and cell.latency is None for cell in cells):
+        return f"The task failed on every example, with no reply: {cause.kind}: {cause.message}"
+    return None
 
 
 def _raised(failure: Failure) -> TrueupError:

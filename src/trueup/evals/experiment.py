@@ -20,6 +20,8 @@ from trueup.evals.judges import TIE, PairwiseJudge
 from trueup.evals.subjects import Variant, takes
 from trueup.evals.summary import Report, summarise
 from trueup.flow.driver import WORKERS
+from trueup.prompts.material import json_text
+from trueup.prompts.template import PromptError
 
 ROUND = 8  # cells of the incumbent for each worker, before the others meet them
 STRAYS = (
@@ -87,12 +89,17 @@ def _duels(
 
 
 def _level(example: Any, output: Any) -> float:
+    json_text(output)  # what is no data would reach the judge as the name of its type
     return TIE
 
 
 def _duel(judge: PairwiseJudge, rival: Cell, example: Any, output: Any) -> Judgment:
     if rival.status == "missing":
         raise NoVerdict("The incumbent's cell is missing, so there is nothing to compare with.")
+    if rival.status == "metric_failed":
+        raise PromptError(
+            "The incumbent's output is not text or JSON data, so it cannot be judged."
+        )
     if rival.status == "subject_failed":  # against its 0, this is the margin of any other win
         return Judgment(TIE, "The incumbent failed.")
     return judge(example, output, rival.output)

@@ -58,7 +58,14 @@ class Grid:
 
         def collect() -> None:
             future = back.get()
-            cells[out.pop(future)] = self._take(future.result())
+            try:
+                outcome = future.result()
+            except Exception as error:  # the subject's and the metric's own are in the outcome
+                raise ConfigError(
+                    f"The executor could not run a cell: {error!r:.300}. For other processes, "
+                    "define subjects and metrics at the top of a module, so that they pickle."
+                ) from error
+            cells[out.pop(future)] = self._take(outcome)
 
         try:
             for index, order in enumerate(orders):
@@ -126,6 +133,8 @@ def open_grid(
     """Once it is left, as on Ctrl-C, the cells that are still running begin no further call."""
     if not isinstance(budget, Budget | None):
         raise ConfigError(f"budget must be a Budget(usd=, tokens=), not {budget!r:.60}.")
+    if executor is not None and not hasattr(executor, "submit"):
+        raise ConfigError(f"executor must be a concurrent.futures.Executor, not {executor!r:.60}.")
     shared = Shared(State.local().recordings, budget)
     threads = DaemonThreads(count("workers", workers, 1))
     with threads, progress_bar(total, progress) as advance:

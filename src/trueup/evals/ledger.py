@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from trueup.errors import TrueupError
+from trueup.evals.budgets import covers, joined
 from trueup.usage import NO_USAGE, Line, Usage, merged
 
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ class Ledger:
         self.store, self.budget = shared.store, shared.budget
         self._shared, self._names, self._live = shared, names, live
         # Each is only appended to, since the nodes of a workflow share one ledger.
-        self.errors: list[TrueupError] = []
+        self._errors: list[tuple[str | None, TrueupError]] = []
+        self._answered: set[str] = set()
         self._recorded: list[Line] = []
         self._seconds: list[float] = []
         self._usages: list[Usage] = []
@@ -58,7 +60,7 @@ class Ledger:
         caller = copy.copy(caller)  # it shares the original's meter and limit
         if caller.store is None:
             caller.store = self.store
-        caller.budget = caller.budget or self.budget
+        caller.budget = joined(caller.budget, self.budget)
         if not self.may_go_live():
             caller.mode = "replay"
         return caller
@@ -70,15 +72,23 @@ class Ledger:
     def note(self, step: Step[Any], result: Result[Any], budget: Budget | None) -> None:
         usage, recorded = result.usage, step.recorded
         self._usages.append(usage)
-        if usage.lines and (budget is None or budget is not self.budget):
+        if usage.lines and not covers(budget, self.budget):
             self._uncharged.append(Usage.of(usage.lines))
+        key = step.keys[0].digest if step.keys else None
         if result.error is not None:
-            self.errors.append(result.error)
+            self._errors.append((key, result.error))
+        elif key is not None:
+            self._answered.add(key)
         if recorded is None:
             self._recorded += usage.lines
         else:  # a replay knows no more than this, and must give the same figures
             self._recorded += recorded.usage
             self._seconds.append((recorded.details or {}).get("seconds", 0.0))
+
+    @property
+    def errors(self) -> list[TrueupError]:
+        """Those of the steps that got no answer, even if they were tried again."""
+        return [error for key, error in self._errors if key not in self._answered]
 
     @property
     def cost(self) -> Usage:

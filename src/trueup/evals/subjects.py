@@ -149,6 +149,8 @@ class Variant:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise ConfigError(f"A variant needs text as its name, not {self.name!r:.60}.")
+        if not isinstance(self.hypothesis, str):
+            raise ConfigError(f"A hypothesis is text, not {self.hypothesis!r:.60}.")
         if not takes(self.run, 2):
             raise ConfigError(
                 f"The subject of {self.name!r} must be a function (example, ctx), a "

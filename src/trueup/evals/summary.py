@@ -168,7 +168,8 @@ def _notes(
         "missing": "missing",
     }
     for (status, kind), cell in first.items():
-        again = " A rerun tries them again." * (kind in TRANSIENT_KINDS)
+        is_outage = kind in TRANSIENT_KINDS and status != "subject_failed"
+        again = " A rerun tries them again." * is_outage
         message = cell.error.message.partition("\n")[0] if cell.error else ""
         yield (
             f"{counts[status, kind]} of {len(cells)} cells {fates[status]} ({kind}).{again} "
