@@ -45,6 +45,22 @@ GUILTY = {
             import pandas as pd
             return pd.read_csv("a.csv")  #! raw-read
     """,
+    "another file under a covered name": """
+        def declare(ctx, path):
+            return ctx.read_text(path)
+        def load(path):
+            return open(path)  #! raw-read
+        @cached
+        def n(ctx):
+            declare(ctx, "a"), load("b")
+            name = "c"
+            ctx.read_text(name)
+            name = "d"
+            open(name)  #! raw-read
+            shutil.copy("e", "f")  #! raw-write
+            open("f")
+            open("e")  #! raw-read
+    """,
     "helpers": """
         class Base:
             def load(self):
@@ -196,6 +212,29 @@ INNOCENT = {
         @dag.node(cache="auto", external_fingerprint=lambda: 1)
         def m():
             return open("huge.csv")
+    """,
+    "a covered file under another spelling": """
+        CONFIG = HERE / "etc" / "config.json"
+        def slurp(where):
+            return open(where).read()
+        @cached
+        def n(ctx):
+            name = "a.txt"
+            other = ctx.params["file"]
+            ctx.read_bytes(name), ctx.read_text(path="etc/config.json"), ctx.read_bytes(other)
+            ctx.write("out.txt", "x")
+            for _ in range(2):
+                print(name)
+                open(name)
+            full = dag.root / other
+            open("a.txt"), (dag.root / "a.txt").resolve().read_text(), CONFIG.read_text()
+            return open("out.txt"), full.read_text(), slurp(os.path.join(HERE, other))
+    """,
+    "a pipe": """
+        @cached
+        def n():
+            out, into = os.pipe()
+            return open(into, "w"), open(out)
     """,
     "streams and namesakes": """
         import webbrowser

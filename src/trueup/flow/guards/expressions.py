@@ -14,7 +14,6 @@ from trueup.flow.guards.names import Names
 from trueup.flow.guards.rules import CONTAINER, PATH, PATHS, WRITTEN_OUT
 from trueup.flow.guards.source import COMPREHENSIONS
 from trueup.flow.guards.symbols import (
-    ACCOUNTED,
     UNKNOWN,
     UNSET,
     Call,
@@ -39,7 +38,7 @@ class Expressions(Names):
         self.waived = frozenset(waived)
         self.findings: set[Finding] = set()
         self.calls: list[Value] = []  # those through ctx, with the marks of their arguments
-        self._accounted: set[str] = set()  # paths, as expressions
+        self._accounted: set[str] = set()  # the leaves of paths
         self._steps = 0
 
     @abstractmethod
@@ -138,29 +137,27 @@ class Expressions(Names):
         if isinstance(node.func, ast.Attribute):
             receiver, method = self.value(node.func.value, scope), node.func.attr
             callee = self.attribute(receiver, method)
+            if receiver.name == PATH:
+                receiver = _as_path(node.func.value, receiver)
         else:
             callee = self.value(node.func, scope)
-        args = [self.value(arg, scope) for arg in node.args]
-        keywords = {k.arg or "**": self.value(k.value, scope) for k in node.keywords}
+        args = [self._argument(arg, scope) for arg in node.args]
+        keywords = {k.arg or "**": self._argument(k.value, scope) for k in node.keywords}
         stars = [i for i, arg in enumerate(node.args) if isinstance(arg, ast.Starred)]
         if stars:
             keywords["*"], args = derived(args[stars[0] :], shows=False), args[: stars[0]]
         call = Call(node, callee.name, receiver, args, keywords, bool(stars) or "**" in keywords)
         if isinstance(node.func, ast.Attribute) and method in ("append", "extend", "insert"):
             self._put(node.func.value, args, scope)
-        return self._apply(callee, self._accounting(node, call), method, scope)
+        found = self._apply(callee, call, method, scope)
+        if rules.SAME_FILE.match(call.name):
+            return replace(found, leaf=(args[-1] if args else receiver).leaf)
+        return found
 
-    def _accounting(self, node: ast.Call, call: Call) -> Call:
-        """Mark the path of a call, if the node has read the same through ctx or written it."""
-        on_path = call.receiver.name == PATH and isinstance(node.func, ast.Attribute)
-        path = getattr(node.func, "value", None) if on_path else call.args and node.args[0]
-        if path and rules.accounts_for_its_file(call):
-            self._accounted.add(ast.dump(path))
-        elif path and self._accounted and ast.dump(path) in self._accounted:
-            if on_path:
-                return call._replace(receiver=call.receiver.marked(ACCOUNTED))
-            return call._replace(args=[call.args[0].marked(ACCOUNTED), *call.args[1:]])
-        return call
+    def _argument(self, node: ast.expr, scope: Scope) -> Value:
+        """Any argument may be a path, which the callee knows under another name."""
+        found = self.value(node, scope)
+        return found if found.code or found.name == "ctx" else _as_path(node, found)
 
     def _apply(self, callee: Value, call: Call, method: str, scope: Scope) -> Value:
         if isinstance(callee.code, Function):
@@ -177,7 +174,9 @@ class Expressions(Names):
             self._apply(function, _forwarded(call, [self.item(over, call.node)]), "", scope)
             if loops.over_items(call.node, over, self.calls[start:]):
                 self.report([("item-loop", loops.ITEMS)], call.node.lineno, scope)
-        self.report(rules.broken(call), call.node.lineno, scope)
+        self.report(rules.broken(call, self._accounted), call.node.lineno, scope)
+        if (path := rules.accounted_file(call)) and path.leaf:
+            self._accounted.add(path.leaf)
         if rules.CTX_CALL.match(call.name):
             self.calls.append(derived(call.given, call.name, shows=False))
         found = rules.result(call, method)
@@ -189,6 +188,17 @@ class Expressions(Names):
 
     def _seeded(self) -> bool:
         return any(module.source.seeds for module in self.modules.values() if module)
+
+
+def leaf_of(node: ast.expr, value: Value) -> str:
+    """The last part of a path: as text where the code shows that, or else as it is spelled."""
+    if isinstance(value.const, str):
+        return os.path.basename(value.const)
+    return value.leaf or (f"/{node.id}" if isinstance(node, ast.Name) else ast.dump(node))
+
+
+def _as_path(node: ast.expr, value: Value) -> Value:
+    return replace(value, leaf=leaf_of(node, value))
 
 
 def _forwarded(call: Call, args: Iterable[Value]) -> Call:
@@ -204,8 +214,8 @@ def _combined(node: ast.AST, parts: list[Value]) -> Value:
         case ast.Compare(ops=[ast.Is() | ast.Eq() | ast.IsNot() | ast.NotEq() as op]), [a, b]:
             if a.truth is not None and b.const is not UNSET:
                 return Value(const=(a.const == b.const) is isinstance(op, ast.Is | ast.Eq))
-        case ast.BinOp(op=ast.Div()), [a, b] if PATH in (a.name, b.name):
-            return derived(parts, PATH)
+        case ast.BinOp(op=ast.Div(), right=right), [a, b] if PATH in (a.name, b.name):
+            return replace(derived(parts, PATH), leaf=leaf_of(right, b))
         case ast.BinOp(), _:
             holds = any(part.name in (CONTAINER, WRITTEN_OUT) for part in parts)
             is_text = isinstance(parts[0].const, str)

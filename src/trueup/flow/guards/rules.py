@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 
-from trueup.flow.guards.symbols import ACCOUNTED, SCRATCH, UNKNOWN, Call, Value, derived
+from trueup.flow.guards.symbols import SCRATCH, UNKNOWN, Call, Value, derived
 
 PATH, PATHS = "pathlib.Path()", "[pathlib.Path()]"
 CONTAINER = "[]"  # one of its parts may be volatile, and the others not
@@ -65,6 +65,10 @@ _GIVES_PATH = _names(
     r"pathlib\.(Posix|Windows)?Path(\.cwd|\.home)?|ctx\.write"
     r"|PATH\.(resolve|absolute|expanduser|with_\w+|joinpath|relative_to)"
 )
+SAME_FILE = _names(  # as their last argument names, or with none their receiver
+    r"pathlib\.\w*Path|str|os\.(fspath|path\.(join|abspath|realpath|normpath|expanduser))"
+    r"|PATH\.(resolve|absolute|expanduser|joinpath|as_posix)"
+)
 _GIVES_PATHS = _names(r"PATH\.(r?glob|iterdir)")
 _ATTRIBUTES = {f"{PATH}.parent": PATH, f"{PATH}.parents": PATHS}
 _ATTRIBUTES |= {"trueup.Dag().root": PATH, "trueup.Dag().caller": "trueup.LLMCaller()"}
@@ -111,11 +115,12 @@ def result(call: Call, method: str) -> Value:
     shown = call.given if _SHOWING.match(name) or method in _SHOWING_METHODS else []
     others = derived(call.given, shows=False)
     value = derived([call.receiver, *shown, others], kind or (name and f"{name}()"))
-    return value.marked(SCRATCH) if name.startswith(("tempfile.", "ctx.write")) else value
+    is_own = name.startswith(("tempfile.", "ctx.write", "os.pipe"))
+    return value.marked(SCRATCH) if is_own else value
 
 
-def broken(call: Call) -> Iterator[tuple[str, str]]:
-    """Each rule that a call breaks, with what to do."""
+def broken(call: Call, accounted: set[str]) -> Iterator[tuple[str, str]]:
+    """Each rule that a call breaks, with what to do. The node's key covers ``accounted``."""
     shown = call.name.replace(PATH, "Path").replace("()", "")
     if _MODEL_CALL.match(call.name):
         advice = "so the run cannot plan, count or resume it. Use ctx.call or ctx.call_validated."
@@ -136,14 +141,17 @@ def broken(call: Call) -> Iterator[tuple[str, str]]:
             "so it is not atomic or owned, and `plan` does it too. Use ctx.write or ctx.effect."
         )
         yield "raw-write", f"{shown} writes a file past ctx, {advice}"
-    if "r" in mode and ACCOUNTED not in path.marks:
+    if "r" in mode and path.leaf not in accounted:
         advice = "so an edit to it would give a stale result. Use ctx.read_text or ctx.read_bytes."
         yield "raw-read", f"{shown} reads a file past ctx in a cached node, {advice}"
 
 
-def accounts_for_its_file(call: Call) -> bool:
-    """Whether a later read of the same path can learn nothing that the node's key lacks."""
-    return call.name.startswith("ctx.read_") or str(_file_access(call)[1]).startswith(("w", "x"))
+def accounted_file(call: Call) -> Value | None:
+    """A path of which a later read can learn nothing that the node's key lacks."""
+    if call.name.startswith(("ctx.read_", "ctx.write")):
+        return call.argument(0, "path")
+    path, mode = _file_access(call)
+    return path if str(mode).startswith(("w", "x")) else None
 
 
 def _file_access(call: Call) -> tuple[Value | None, object]:

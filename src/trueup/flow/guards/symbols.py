@@ -14,7 +14,6 @@ from trueup.flow.sources import is_project
 
 UNSET = object()
 SCRATCH = "scratch"  # the mark of a file that the node made itself
-ACCOUNTED = "accounted"  # of one that it has read through ctx, or written
 
 
 @dataclass(eq=False)
@@ -63,7 +62,7 @@ class Value:
     """``name`` says how it came from outside the project, as in ``openai.OpenAI().chat``.
 
     ``volatile`` names the clock or random source that it shows. ``marks`` pass to all that is
-    computed from it.
+    computed from it. ``leaf`` tells the file of a path from others, whatever folder it is put in.
     """
 
     name: str = ""
@@ -71,6 +70,7 @@ class Value:
     code: Function | Instance | Module | None = None
     volatile: str = ""
     marks: frozenset[object] = frozenset()
+    leaf: str = ""
 
     @property
     def truth(self) -> bool | None:

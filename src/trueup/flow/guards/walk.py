@@ -9,7 +9,7 @@ from dataclasses import replace
 from types import CodeType
 
 from trueup.flow.guards import loops, rules
-from trueup.flow.guards.expressions import Expressions, TooLong
+from trueup.flow.guards.expressions import Expressions, TooLong, leaf_of
 from trueup.flow.guards.findings import Finding, finding
 from trueup.flow.guards.source import Def, local_name
 from trueup.flow.guards.symbols import (
@@ -177,7 +177,8 @@ class _Walk(Expressions):
         for name in names:
             value = self.look_up(name, scope)
             if value.name != "ctx" and (name in scope.values or not value.code):
-                scope.values[name] = replace(value, const=UNSET).marked(loop)
+                leaf = leaf_of(ast.Name(name), value)
+                scope.values[name] = replace(value, const=UNSET, leaf=leaf).marked(loop)
 
 
 def _merged(states: list[dict[str, Value]]) -> dict[str, Value]:
