@@ -106,6 +106,7 @@ class Node:
             "mount": self.mount.rstrip("."),
             "cache": self.cache,
             "retry": self.retry and asdict(self.retry),
+            "evidence": None if self.evidence == FULL else asdict(self.evidence),
             "prompts": {spec.name: _described(spec) for spec in self.prompt_specs},
             **({"agent": self.agent.describe()} if self.agent else {}),
         }
