@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import sys
 import traceback
@@ -11,7 +10,7 @@ from contextlib import contextmanager
 from itertools import groupby
 
 from trueup import credentials
-from trueup.cli.workflows import load_dag
+from trueup.cli.workflows import dag_to_read
 from trueup.errors import ConfigError, TrueupError
 from trueup.flow import GraphError, guards, sources
 from trueup.flow.guards.findings import Finding, finding
@@ -30,10 +29,7 @@ def findings_of(flows: Iterable[tuple[str, str]]) -> list[Finding]:
 def _checked(flow: str) -> set[Finding]:
     with guards.inspecting() as found:
         try:
-            # As with --json, what the module prints stays out of the findings.
-            found.update(load_dag(argparse.Namespace(flow=flow, json=True)).check())
-        except guards.Started as started:
-            found.update(started.findings)
+            found.update(dag_to_read(flow).check())
         except (TrueupError, SystemExit) as error:
             found.add(_unloadable(flow, error))
     return found

@@ -43,8 +43,7 @@ def find(words: Sequence[str], *, most: int = 1, needs_run: bool = False) -> Sub
     if len(flows) > 1 or len(ids) > most:
         runs = "one run" if most == 1 else f"{most} runs"
         raise ConfigError(f"Name at most one workflow and {runs}, not: {' '.join(words)}")
-    # Standard output is for the answer, so what the module prints goes elsewhere.
-    dag = workflows.load_dag(argparse.Namespace(flow=flows[0], json=True)) if flows else None
+    dag = workflows.dag_to_read(flows[0]) if flows else None
     if not ids and (needs_run or dag is None):
         ids = ["last"]
     state, flow = (dag.state, dag.name) if dag else (State.local(), None)

@@ -20,7 +20,7 @@ from pydantic_core import from_json
 from trueup.calls.progress import spend
 from trueup.cli.output import inert, one_line, print_json
 from trueup.errors import ConfigError, TrueupError
-from trueup.flow import Dag, Run, sources, values
+from trueup.flow import Dag, Run, guards, sources, values
 from trueup.flow.checkpoints import approval_name
 from trueup.flow.driver import WORKERS
 from trueup.flow.entries import Entry
@@ -86,14 +86,28 @@ def user_output(options: argparse.Namespace) -> AbstractContextManager[Any]:
     return redirect_stdout(sys.stderr) if options.json else nullcontext()
 
 
-def load_dag(options: argparse.Namespace) -> Dag:
+def dag_to_read(flow: str) -> Dag:
+    """For a command that runs nothing. As with --json, what the module prints is kept apart."""
+    return load_dag(argparse.Namespace(flow=flow, json=True), needs_whole=False)
+
+
+def load_dag(options: argparse.Namespace, needs_whole: bool = True) -> Dag:
     where, colon, name = options.flow.rpartition(":")
     if not colon or not name.isidentifier():
         where, name = options.flow, ""
-    with user_output(options):
-        found = vars(_module(where))
+    started = None
+    try:
+        with user_output(options), guards.importing():
+            found = vars(_module(where))
+    except guards.Started as stopped:
+        started, found = stopped, stopped.defined()
     dags = {key: value for key, value in found.items() if isinstance(value, Dag)}
     name = name or ("dag" if "dag" in dags or len(dags) != 1 else next(iter(dags)))
+    if started and (needs_whole or name not in dags):
+        raise ConfigError(
+            f"Importing {where} starts a workflow, which was stopped. "
+            'Put that call under `if __name__ == "__main__":`.'
+        ).with_traceback(started.__traceback__)
     if name not in dags:
         hint = f"Use {where}:NAME with one of: {', '.join(dags)}." if dags else "It has none."
         raise ConfigError(f"{where} has no Dag named {name!r}. {hint}")

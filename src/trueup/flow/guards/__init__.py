@@ -1,7 +1,7 @@
 """One rule set for workflows, applied wherever a workflow is met. See docs/guards.md."""
 
 from trueup.flow.guards.findings import Finding, GuardError, GuardWarning
-from trueup.flow.guards.rings import Started, check, inspecting, registered, starting
+from trueup.flow.guards.rings import Started, check, importing, inspecting, registered, starting
 
 __all__ = [
     "Finding",
@@ -9,6 +9,7 @@ __all__ = [
     "GuardWarning",
     "Started",
     "check",
+    "importing",
     "inspecting",
     "registered",
     "starting",

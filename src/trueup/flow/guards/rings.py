@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,14 +19,17 @@ from trueup.prompts.folder import PromptFolder
 from trueup.prompts.template import PromptError
 
 _inspection: ContextVar[set[Finding] | None] = ContextVar("inspection", default=None)
+_importing = ContextVar("importing", default=False)
 _warned: dict[str, Any] = {}  # lets Python show a helper's warning once, not for each node
 
 
 class Started(BaseException):
-    """Stops a module that starts its workflow while it is imported only to be checked."""
+    """Stops a module that starts its workflow while it is imported by a command."""
 
-    def __init__(self, findings: list[Finding]) -> None:
-        self.findings = findings
+    def defined(self) -> dict[str, Any]:
+        """The names that the module had by then."""
+        frames = (frame for frame, _ in traceback.walk_tb(self.__traceback__))
+        return next(frame.f_globals for frame in frames if frame.f_code.co_name == "<module>")
 
 
 def check(nodes: Mapping[str, Node]) -> list[Finding]:
@@ -54,8 +58,8 @@ def warn(found: Finding) -> None:
 @contextmanager
 def starting(nodes: Mapping[str, Node]) -> Iterator[None]:
     """Around the preparation of a run: only now is the graph whole, and are its files due."""
-    if _inspection.get() is not None:
-        raise Started(check(nodes))
+    if _importing.get():
+        raise Started
     try:
         yield
     except (GraphError, PromptError) as error:
@@ -66,13 +70,23 @@ def starting(nodes: Mapping[str, Node]) -> Iterator[None]:
 
 @contextmanager
 def inspecting() -> Iterator[set[Finding]]:
-    """Within it, registration collects its findings in place of raising, and no run starts."""
+    """Within it, registration collects its findings in place of raising."""
     collected: set[Finding] = set()
     token = _inspection.set(collected)
     try:
         yield collected
     finally:
         _inspection.reset(token)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Within it, a run, resume or plan raises ``Started`` before it does anything."""
+    token = _importing.set(True)
+    try:
+        yield
+    finally:
+        _importing.reset(token)
 
 
 def _code(node: Node) -> list[Finding]:
