@@ -141,17 +141,20 @@ def test_each_workflow_is_judged_whatever_is_wrong_with_the_others_and_none_runs
         "a/flow.py": SLOPPY + "dag.run()\n",
         "b/flow.py": BROKEN,
         "c/flow.py": CLEAN + "dag.node('a')(lambda: 2)",
+        "d/flow.py": CLEAN.replace("dag", "first") + "first.run()\n" + BROKEN,
         "syntax.py": "\ndef (",
         "exits.py": "raise SystemExit(0)",
         "empty.py": "",
     }
     write(tmp_path, files)
     before = snapshot(tmp_path)
-    done = trueup("check", *files, "gone.py", cwd=tmp_path)
+    named = [name + ":dag" * (name == "d/flow.py") for name in files]
+    done = trueup("check", *named, "gone.py", cwd=tmp_path)
     assert [": ".join(line.split(": ")[:2]) for line in done.stdout.splitlines()] == [
         "a/flow.py:4: raw-write",
         "b/flow.py:4: graph",
         "c/flow.py:4: graph",
+        "d/flow.py:4: import",
         "empty.py:1: import",
         "exits.py:1: import",
         "gone.py:1: import",
@@ -200,6 +203,16 @@ def test_a_hook_is_never_replaced(tmp_path, git, init, capsys):
     hook.unlink()
     hook.symlink_to("elsewhere")
     assert (init("--hooks"), hook.exists()) == (2, False)
+
+
+def test_the_hook_checks_only_a_project_that_lists_flows(tmp_path, git, init):
+    write(tmp_path, {"flow.py": BROKEN})
+    assert init("--hooks") == 0
+    head = '[project]\ndescription = "Some workflows"\n[tool.trueup]\n'
+    listed = {"": 0, '# flows = ["flow.py"]': 0, "flows = [ ]": 0, "'flows'=[\n'flow.py']": 1}
+    for setting, status in listed.items():
+        write(tmp_path, {"pyproject.toml": head + setting})
+        assert git("commit", "--allow-empty", "-m", "Edit").returncode == status, setting
 
 
 def test_a_hook_needs_a_repository(init, capsys):

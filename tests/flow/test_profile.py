@@ -12,6 +12,7 @@ from support.reports import HOSTILE, MODELS, command, paid
 from trueup import (
     ConfigError,
     Dag,
+    EvidencePolicy,
     ItemRef,
     PromptAxis,
     PromptLayer,
@@ -72,6 +73,30 @@ def test_a_declared_profile_has_the_graph_mounts_policies_and_variants(tmp_path)
     }
     assert not (tmp_path / ".trueup").exists()
     assert dag.profile(dag.run().run_id) | {"run": None} == profile
+
+
+def test_each_node_shows_the_evidence_policy_that_holds_for_it(tmp_path):
+    dag = Dag(root=tmp_path, evidence=EvidencePolicy(request="redacted"))
+    sub = Dag(root=tmp_path, evidence="hash_only")
+    dag.node("a")(lambda: 1)
+    sub.node("b")(lambda: 1)
+    dag.mount(sub, "sub")
+    nodes = dag.profile(dag.run().run_id)["nodes"]
+    assert nodes == dag.profile()["nodes"]
+    assert EvidencePolicy(**nodes["a"]["evidence"]) == dag.evidence
+    described = command(tmp_path, "describe")
+    assert "| `a` | node |  | request `redacted` |" in described
+    assert "| `sub.b` | node |  | evidence `hash_only` |" in described
+
+
+def test_no_command_lets_an_import_start_the_workflow(tmp_path):
+    write(tmp_path, {"flow.py": (FLOW + "    dag.run()").replace("dag", "flow")})
+    assert "c (map) ← a, b" in trueup("graph", "flow.py", "--format=text", cwd=tmp_path).stdout
+    assert "There are no runs" in trueup("report", "flow.py", cwd=tmp_path).stderr
+    for name in "plan", "run":
+        done = trueup(name, "flow.py", cwd=tmp_path)
+        assert (done.returncode, '__name__ == "__main__"' in done.stderr) == (2, True)
+    assert not (tmp_path / ".trueup").exists()
 
 
 def test_a_run_has_its_selections_hits_and_usage_and_no_text(tmp_path):

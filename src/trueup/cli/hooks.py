@@ -18,7 +18,9 @@ HOOK = """\
 #!/bin/sh
 # Checks the workflows under [tool.trueup]. Written by `trueup init --hooks`.
 project={project}
-grep -qs 'tool\\.trueup' "$project" && grep -q flows "$project" || exit 0
+grep -qs 'tool\\.trueup' "$project" || exit 0
+grep -E '^([^#]*[^[:alnum:]_#-])?flows["'\\''[:space:]]*=' "$project" |
+    grep -Eqv 'flows["'\\''[:space:]]*=[[:space:]]*\\[[[:space:]]*]' || exit 0
 python={python}
 if [ -x "$python" ]; then
     exec "$python" -m trueup check "$project"

@@ -68,6 +68,13 @@ def _node(item: tuple[str, Data]) -> list[object]:
     policies = [f"cache {node['cache']}"] if node["cache"] != "off" else []
     if node["retry"]:
         policies.append(f"up to {node['retry']['max_attempts']} attempts")
+    evidence = node.get("evidence") or {}
+    if len(levels := set(evidence.values())) == 1:
+        policies.append(f"evidence {_codes(levels)}")
+    else:
+        policies += [
+            f"{part} {_code(level)}" for part, level in evidence.items() if level != "full"
+        ]
     return [_code(name), kind, _codes(dict.fromkeys(node["deps"].values())), ", ".join(policies)]
 
 
