@@ -44,6 +44,10 @@ def difference(old: Request, new: Request) -> tuple[list[str], list[str]]:
     return changed, [line for f in changed for line in _diff(_lines(f, old), _lines(f, new))]
 
 
+def distance(one: Request, other: Request) -> float:
+    return _distance(one, _words(one), other)
+
+
 def _changed(asked: Request, other: Request) -> list[str]:
     # As text, because the order of a schema's fields counts.
     fields = {**asked, **other}
