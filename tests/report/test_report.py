@@ -210,6 +210,43 @@ def test_each_cause_of_a_miss_is_named(tmp_path, report):
     assert tiles(report()).items() >= {"Failed calls": "$1.00", "Retries": "$3.00"}.items()
 
 
+def misses(folder):
+    """The cause and the diff of each live call of the last run, by its prompt."""
+    page = command(folder, "report", "-o-")
+    data = json.loads(re.search('id="data">(.*?)</script>', page)[1])
+    text = data["texts"]
+    return {
+        text[call["prompt"][0][1]]: (call["miss"], text[call.get("diff", 0)])
+        for call in data["views"][0]["calls"]
+        if "miss" in call
+    }
+
+
+def test_an_inserted_call_or_item_is_not_shown_as_an_edit_of_another(tmp_path):
+    dag, _ = make_dag(tmp_path, lambda request: "fine")
+    prompts, items = ["Draft a poem", "Check the rhyme"], ["x", "y"]
+    with_items(dag, items)
+    dag.map("each", over="items")(lambda item, ctx: ctx.call(item))
+    # trueup: allow item-loop: it stands for a body that is edited
+    dag.node("body")(lambda ctx: [ctx.call(prompt) for prompt in prompts])
+    dag.run()
+    more = "One call more than in the earlier run", ""
+    prompts.insert(0, "Pick one topic")
+    items.insert(0, "w")
+    dag.run()
+    assert misses(tmp_path) == {"Pick one topic": more, "w": ("A new item", "")}
+    prompts[2:] = ["Translate it", "Check the rhyme twice"]
+    dag.run()
+    diff = "- user: 'Check the rhyme'\n+ user: 'Check the rhyme twice'"
+    assert misses(tmp_path) == {
+        "Translate it": more,
+        "Check the rhyme twice": ("A change to the prompt", diff),
+    }
+    prompts[:] = ["Say hello", *prompts[:3]]
+    dag.run()
+    assert misses(tmp_path) == {"Say hello": ("No earlier run made this call", "")}
+
+
 def test_an_unknown_cost_is_shown_as_unknown(tmp_path, report):
     dag, _ = make_dag(tmp_path, [paid("a"), paid("b"), "c", "d"])
     dag.node("priced")(lambda ctx: [ctx.call("a"), ctx.call("b")])

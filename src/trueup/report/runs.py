@@ -55,17 +55,17 @@ def _view(texts: Texts, run: Run, earlier: Iterable[Run], given: Sequence[Store]
         view.nodes[name] = {"kind": kind, "status": node["status"], "standing": standing(node)}
     view.edges = dict.fromkeys((edge["from"], edge["to"]) for edge in profile["edges"])
     stores = {name: [*given, *_stores(run, name)] for name in view.nodes}
-    misses, failed = Misses(earlier, ran["force"]), set[str | None]()
+    misses, failed = Misses(earlier, ran), set[str | None]()
     for attempt in ran["attempts"]:
         target, calls = attempt["target"], []
         node = node_of(target)
-        for place, note in enumerate(attempt["calls"]):
+        for note in attempt["calls"]:
             calls.append(call := _call(note, stores[node]))
             if not call.cached:
                 call.is_retry = (attempt["attempt"] or 1) > 1 and call.key in failed
-                misses.explain(call, note, target, place, stores[node])
             if call.error:
                 failed.add(call.key)
+        misses.explain(calls, attempt["calls"], target, stores[node])
         step = {name: attempt.get(name) for name in ("status", "start", "seconds", "attempt")}
         view.add_step({"node": node, "target": target, **step}, calls, _message(attempt))
     for target, attempt in {attempt["target"]: attempt for attempt in ran["attempts"]}.items():
