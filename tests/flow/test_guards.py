@@ -227,6 +227,10 @@ INNOCENT = {
                 print(name)
                 open(name)
             full = dag.root / other
+            ctx.read_bytes(ctx.params["third"])
+            third = ctx.params["third"]
+            ctx.read_bytes((inner := HERE / "inner").relative_to(HERE))
+            open(third), inner.read_text()
             open("a.txt"), (dag.root / "a.txt").resolve().read_text(), CONFIG.read_text()
             return open("out.txt"), full.read_text(), slurp(os.path.join(HERE, other))
     """,

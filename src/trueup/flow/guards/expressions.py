@@ -152,6 +152,8 @@ class Expressions(Names):
         found = self._apply(callee, call, method, scope)
         if rules.SAME_FILE.match(call.name):
             return replace(found, leaf=(args[-1] if args else receiver).leaf)
+        if call.name == f"{PATH}.relative_to":
+            return replace(found, leaf=receiver.leaf)
         return found
 
     def _argument(self, node: ast.expr, scope: Scope) -> Value:

@@ -111,6 +111,8 @@ class _Walk(Expressions):
                 next(reversed(self._returns.values())).append(found)
             case ast.Assign(targets=targets, value=inner):
                 found = self.value(inner, scope)
+                if isinstance(inner, ast.Subscript | ast.Attribute):  # a second name for it
+                    found = replace(found, leaf=leaf_of(inner, found))
                 for target in targets:
                     self.assign(target, found, scope)
             case ast.AnnAssign(target=target, value=ast.expr() as inner):
