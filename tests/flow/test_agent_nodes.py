@@ -163,8 +163,12 @@ def test_a_failed_write_puts_the_other_files_back(tmp_path, monkeypatch):
     assert {f.name: f.read_text() for f in tmp_path.glob("[!.]*")} == {"one": "TEXT", "two": "b"}
 
 
-@pytest.mark.parametrize("places", [["../x", "y"], [".git/x", "y"], ["x", "X"], ["x", "x/y"]])
+@pytest.mark.parametrize(
+    "places",
+    [["../x", "y"], [".git/x", "y"], ["x", "X"], ["x", "x/y"], ["x", "folder"], ["x", "\ud800"]],
+)
 def test_a_place_that_cannot_work_is_refused_before_the_agent_runs(tmp_path, places):
+    (tmp_path / "folder").mkdir()
     dag, requests = editing(tmp_path, publish=dict(zip("ab", places, strict=True)))
     with pytest.raises(OutputConflict):
         dag.run()
@@ -193,6 +197,8 @@ def test_a_task_that_cannot_work_is_refused(task):
 def test_a_node_that_cannot_work_is_refused(tmp_path):
     with pytest.raises(ConfigError, match="Did you mean 'Edit'"):
         editing(tmp_path, spec={"tools": ["Edt"]})
+    with pytest.raises(GraphError, match="Give over= too"):
+        editing(tmp_path, node={"key": "id"})
     with pytest.raises(GraphError, match="no option 'cache'"):
         editing(tmp_path, node={"cache": "auto"})
     dag = Dag(root=tmp_path)
@@ -359,3 +365,47 @@ def test_a_models_own_functions_run_once_in_each_run_and_never_in_a_plan(tmp_pat
     dag, _ = editing(tmp_path, invoker=LLMCaller(transport), tools=[send])
     assert [dag.run().status, dag.plan().unknown, dag.run().status] == ["done", 1, "done"]
     assert (len(sent), len(transport.requests)) == (2, 2)
+
+
+def test_a_scan_with_no_session_to_carry_publishes_nothing(tmp_path):
+    class Forgetful:
+        identity, offline = "forgetful", True
+
+        def invoke(self, request):
+            return AgentResponse("ok")
+
+    dag = Dag(root=tmp_path)
+    dag.node("items")(lambda: ["a"])
+    task = AgentTask("Go", files={"a": "a"}, publish={"a": "out"})
+    dag.agent_scan("chat", over="items", invoker=Forgetful())(lambda item, carry: task)
+    with pytest.raises(GraphError, match="no session"):
+        dag.run()
+    assert not (tmp_path / "out").exists()
+
+
+def test_gc_keeps_the_session_of_a_shell_task_that_has_yet_to_publish(tmp_path):
+    dag, invoker = Dag(root=tmp_path), acting(lambda _: "ok")
+    dag.node("items")(lambda: ["a", "b"])
+
+    @dag.agent_scan(over="items", invoker=invoker, spec=AgentSpec(tools=["Bash"]))
+    def chat(item, carry):
+        return AgentTask(f"Take {item}", files={"f": item}, publish={"f": item})
+
+    write(tmp_path, {"a": "a person's"})
+    with pytest.raises(OutputConflict) as raised:
+        dag.run()
+    with pytest.raises(ConfigError, match="has finished"):
+        dag.attachments(raised.value.run_id, "chat@0")
+    (tmp_path / "a").unlink()
+    dag.gc()
+    assert (dag.resume(raised.value.run_id).status, len(invoker.requests)) == ("done", 2)
+    assert "Take a" in invoker.requests[1].transcript
+
+
+@pytest.mark.parametrize(
+    "files", [{"a": Path("missing")}, {"a": Path(".")}, {"a": Path("\0")}, {"a" * 300: ""}]
+)
+def test_a_file_that_cannot_be_staged_fails_with_no_outcome_left_open(tmp_path, files):
+    dag, requests = editing(tmp_path, spec={"tools": ["Bash"]}, files=files)
+    run = dag.resume(dag.run().run_id)
+    assert (run.failures["edit"]["kind"], requests) == ("staging", [])

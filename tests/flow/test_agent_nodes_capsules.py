@@ -62,3 +62,18 @@ def test_a_link_cannot_lead_out(tmp_path, link):
     (capsule / link).symlink_to(tmp_path / "outside")
     with pytest.raises(ConfigError, match="leads out"):
         AgentSpec.load(capsule)
+
+
+def test_what_is_no_capsule_is_refused_with_a_typed_error(tmp_path):
+    (tmp_path / "agent.toml").write_text("tools = " + "[" * 5000)
+    for folder in (None, tmp_path):
+        with pytest.raises(ConfigError, match="capsule"):
+            AgentSpec.load(folder)
+    with pytest.raises(ConfigError, match="invalid Unicode in the system prompt"):
+        AgentSpec(system="\ud800")
+
+
+def test_a_spec_keeps_the_skills_that_its_digest_stands_for():
+    spec = AgentSpec(skills=(skills := {"a/SKILL.md": b"one"}))
+    skills["a/SKILL.md"] = b"two"
+    assert spec.skills == {"a/SKILL.md": b"one"}

@@ -2,14 +2,18 @@
 
 import itertools
 import re
+import subprocess
+import sys
 
 import pytest
 
 from support.agent_flows import acting, editing, scanning
-from support.flows import make_dag, stored_bytes
-from trueup import AgentSpec, AgentTask, Dag, RecordingWarning, StoreError
+from support.flows import make_dag, stored_bytes, write
+from trueup import AgentSpec, AgentTask, Dag, LLMCaller, RecordingWarning, StoreError
+from trueup.evals import Variant, bench
 from trueup.flow import RunChanged
 from trueup.report.runs import report_run
+from trueup.testing import ScriptedTransport
 
 KEY = "sk-planted-0123456789abcdef"
 
@@ -106,3 +110,67 @@ def test_a_scan_replays_but_goes_on_from_a_withheld_session_only_afresh(tmp_path
     assert dag.run().failures["chat@2"]["kind"] == "unknown_session"
     assert (dag.run(force="chat").status, len(invoker.requests)) == ("done", 5)
     assert ("MARK-a" in invoker.requests[-1].transcript, marks(tmp_path)) == (True, set())
+
+
+@pytest.mark.parametrize("answers", ["aa", "ab"])
+def test_a_finished_task_that_comes_out_otherwise_publishes_nothing(tmp_path, answers):
+    turns = iter(zip("12", answers, strict=True))
+
+    def deed(folder):
+        text, title = next(turns)
+        (folder / "draft.md").write_text(text)
+        return {"title": title}
+
+    caller = LLMCaller(ScriptedTransport([]), mode="off", evidence="hash_only")
+    dag, _ = editing(tmp_path, deed, dag={"caller": caller})
+    dag.node("pause")(lambda edit, ctx: ctx.checkpoint("review"))
+    with pytest.raises(RunChanged):
+        dag.resume(dag.run().run_id)
+    assert (tmp_path / "out/final.md").read_text() == "1"
+
+
+@pytest.mark.parametrize("level", ["full", "hash_only"])
+def test_outputs_that_are_edited_during_a_pause_stay_and_the_run_goes_on(tmp_path, level):
+    dag, _ = editing(tmp_path, dag={"evidence": level})
+    dag.node("note")(lambda ctx: ctx.write("note.md", "draft") and ctx.read_text("note.md"))
+    dag.node("pause")(lambda edit, note, ctx: ctx.checkpoint("review"))
+    dag.node("last")(lambda pause, ctx: ctx.read_text("out/final.md") + ctx.read_text("note.md"))
+    run = dag.run()
+    write(tmp_path, {"out/final.md": "my ", "note.md": "words"})
+    dag.approve(run.run_id, "review")
+    assert dag.resume(run.run_id).artifacts["last"] == "my words"
+
+
+def test_a_withheld_result_with_a_set_resumes_in_another_process(tmp_path):
+    program = """
+from pydantic import BaseModel
+from trueup import Dag
+class Tags(BaseModel):
+    names: set[str]
+dag = Dag(evidence="hash_only")
+dag.node("tags")(lambda: Tags(names=set("abcdefgh")))
+dag.node("pause")(lambda tags, ctx: ctx.checkpoint("review"))
+print((dag.resume(dag.runs()[0].run_id) if dag.runs() else dag.run()).status)
+"""
+    write(tmp_path, {"flow.py": program})
+    for seed in "12":
+        options = {"cwd": tmp_path, "env": {"PYTHONHASHSEED": seed}, "text": True}
+        assert subprocess.check_output([sys.executable, "flow.py"], **options) == "pending\n"
+
+
+def test_a_file_named_with_a_credential_never_replays_under_another_name(tmp_path):
+    task = {"collect": ["sk-*"], "then": lambda _, files: KEY in files}
+    dag, _ = editing(tmp_path, lambda folder: (folder / KEY).touch(), **task)
+    with pytest.warns(RecordingWarning, match="holds a credential"):
+        found = [dag.run().artifacts["edit"] for _ in range(2)]
+    assert (found, marks(tmp_path)) == ([True, True], set())
+
+
+def test_an_experiment_keeps_a_workflows_policy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dag, _ = make_dag(tmp_path, evidence="hash_only")
+    dag.node("ask")(lambda ctx: ctx.call(f"MARK-prompt {KEY}"))
+    task = AgentTask("MARK-task", files={"a": "MARK-staged"})
+    dag.agent("edit", invoker=acting(lambda _: "ok"))(lambda ask: task)
+    report = bench([Variant("v", dag)], ["MARK-example"], lambda _, got: 1)
+    assert ([cell.score for cell in report.cells], marks(tmp_path)) == ([1], set())

@@ -9,6 +9,7 @@ from typing import Any
 
 from trueup import runtime
 from trueup.agents import staging
+from trueup.agents.sessions import Session
 from trueup.calls.io import BLOCKING, IO, SUSPENDING
 from trueup.errors import CacheMiss
 from trueup.flow import calling, outputs, publication, values
@@ -27,34 +28,47 @@ def perform(trace: Trace, work: object) -> Any:
         raise GraphError(f"The agent {trace.job.node} must return an AgentTask, not a {found}.")
     trace.go_on()
     publication.check(trace, work.publish)
-    inputs = {
-        name: trace.read(content)
-        if isinstance(content, os.PathLike)
-        else outputs.as_bytes(trace, name, content)
-        for name, content in work.files.items()
-    }
+    inputs = {name: _input(trace, name, content) for name, content in work.files.items()}
     step, result = _staged(trace, work, inputs, trace.forced)
     # A model's turns are each recorded as answers, even if what they came to was refused.
     is_old_failure = result.cached and isinstance(result.error, staging.StagingError)
     if is_old_failure and step.task.mode == "auto" and step.is_confined and step.scope is None:
         step, result = _staged(trace, work, inputs, True)
     value = result.unwrap()
+    # Noted first, so that gc keeps them for a resume even if what follows fails.
+    trace.entry["attachments"] = step.collected
+    if trace.job.node.kind == "scan":
+        _carry_on(step, result.session)
     if work.then is not None:
         value = work.then(value, dict(step.files))
     values.pack(value, f"The result of {trace.task.target}")  # a node that fails publishes nothing
     if step.publishes:
         publication.publish(trace, work.publish, step.files)
-    trace.entry["attachments"] = step.collected
-    if trace.job.node.kind == "scan":
-        if (session := result.session) is None and step.publishes:
-            raise GraphError(
-                f"The {trace.job.node} has no session to carry on: {step.task.identity} returned "
-                "no transcript. Return one in the AgentResponse, or use @dag.agent(over=)."
-            )
-        if session is not None:
-            trace.entry["session"] = session.as_dict()
-            trace.session = {**session.as_dict(), "transcript": session.transcript}
     return value
+
+
+def _input(trace: Trace, name: str, content: object) -> bytes:
+    if not isinstance(content, os.PathLike):
+        return outputs.as_bytes(trace, name, content)
+    try:
+        return trace.read(content)
+    except (OSError, ValueError) as error:
+        raise staging.StagingError(
+            f"Cannot stage {name!r} from {os.fspath(content)!r}: "
+            f"{getattr(error, 'strerror', error)}. Give the Path of a file, from the root."
+        ) from error
+
+
+def _carry_on(step: StagedStep, session: Session | None) -> None:
+    trace = step.trace
+    if session is not None:
+        trace.entry["session"] = session.as_dict()
+        trace.session = {**session.as_dict(), "transcript": session.transcript}
+    elif step.publishes:
+        raise GraphError(
+            f"The {trace.job.node} has no session to carry on: {step.task.identity} returned "
+            "no transcript. Return one in the AgentResponse, or use @dag.agent(over=)."
+        )
 
 
 def _staged(

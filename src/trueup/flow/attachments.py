@@ -36,14 +36,14 @@ def load(store: Store, wanted: str) -> bytes | None:
 def of_run(run: Run, target: str, store: Store) -> dict[str, bytes]:
     """What a finished agent task collected."""
     entry = run.latest.get(target)
-    if entry is None or "attachments" not in entry:
+    if entry is None or entry["status"] != "done" or "attachments" not in entry:
         raise ConfigError(f"No agent task {target!r} has finished in the run {run.run_id}.")
     files = {}
     for name, wanted in entry["attachments"].items():
         if (data := load(store, wanted)) is None:
             raise StoreError(
-                f"The file {name!r} of {target} is not in {store}. An evidence policy or a "
-                "credential kept it out, or it was removed."
+                f"The file {name!r} of {target} is not in {store}. An evidence policy, a "
+                "credential or the mode off kept it out, or it was removed."
             )
         files[name] = data
     return files

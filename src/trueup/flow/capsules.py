@@ -65,10 +65,14 @@ class AgentSpec:
         if self.budget_usd is not None:
             non_negative("budget_usd", self.budget_usd)
         checked_names("skills", self.skills)
+        object.__setattr__(self, "skills", dict(self.skills))  # the digest is computed once
         settings = " ".join([self.model or "", *self.tools])
         texts = {"the system prompt": self.system or "", "the model or a tool": settings}
         for name, text in texts.items():
-            _refuse_credentials(name, text.encode(errors="replace"))
+            try:
+                _refuse_credentials(name, text.encode())
+            except UnicodeEncodeError as error:
+                raise ConfigError(f"There is invalid Unicode in {name}: {error}") from None
         for name, data in self.skills.items():
             if not isinstance(data, bytes):
                 raise ConfigError(f"The skill file {name!r} must be given as bytes.")
@@ -77,9 +81,13 @@ class AgentSpec:
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> AgentSpec:
         """Read a capsule: ``agent.toml``, and by default ``system.md`` and ``skills/*/``."""
+        if not isinstance(folder, str | os.PathLike):
+            raise ConfigError(
+                f"A capsule is a folder, given as text or a Path, not {folder!r:.60}."
+            )
         try:
             return cls(**_Capsule(Path(os.path.realpath(os.path.expanduser(folder)))).settings())
-        except (ConfigError, OSError, ValueError) as error:
+        except (ConfigError, OSError, ValueError, RecursionError) as error:
             message = credentials.scrub(f"Cannot load the capsule {folder}: {error}")
             raise ConfigError(message) from None
 

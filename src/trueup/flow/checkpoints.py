@@ -11,8 +11,6 @@ from trueup.flow.graph import checked_name
 from trueup.flow.job import Trace
 from trueup.flow.run import Run
 from trueup.flow.state import is_secret
-from trueup.prompts.material import json_text
-from trueup.prompts.template import PromptError
 from trueup.store.recording import now
 
 
@@ -25,7 +23,7 @@ def checkpoint(trace: Trace, name: str, payload: object) -> Any:
     point = {
         "name": checked_name(name, "a checkpoint"),
         "label": f"{trace.job.node.mount}{name}{item}",
-        "digest": values.digest([task.target, name, _steady(packed)]),
+        "digest": values.digest([task.target, name, values.steady(packed)]),
         "payload": packed,
     }
     approval = None if sitting.dry else sitting.state.read(approval_name(sitting.run_id, point))
@@ -33,14 +31,6 @@ def checkpoint(trace: Trace, name: str, payload: object) -> Any:
         trace.entry["checkpoint"] = point
         trace.halt("paused")
     return approval["data"]
-
-
-def _steady(packed: values.Packed) -> object:
-    """The payload as every process has it. A model's own JSON lists a set in any order."""
-    try:
-        return json_text(values.unpack(packed))
-    except PromptError:  # only the model's own serialisers can write it
-        return values.plain(packed)
 
 
 def approval_name(run_id: str, point: Mapping[str, Any]) -> str:

@@ -130,6 +130,8 @@ class Dag:
         if callable(name):
             return self.agent(over=over, key=key, **options)(name)
         setup, rest = split_options(options)
+        if over is None and key is not None:
+            raise GraphError("key names the items of over. Give over= too, or leave key out.")
         if over is None:
             return self._declared.decorator("node", name, rest, agent=setup)
         return self._declared.decorator("map", name, rest, over, key, agent=setup)

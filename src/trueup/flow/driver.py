@@ -115,7 +115,7 @@ class Past:
         entry: Entry | None = self.latest.pop(task.target, None)
         if entry is None:
             return task
-        status, expected = entry["status"], entry.get("withheld") or entry.get("expected")
+        status, expected = entry["status"], entry.get("expected") or entry.get("withheld")
         if status == "done" and "value" in entry:
             with suppress(Unrestorable):
                 self.flow.classes.attach(entry["value"])

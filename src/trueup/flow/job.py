@@ -118,6 +118,7 @@ class Trace:
         self.entry = task.entry("done")
         self.prompts: dict[str, Resolved] = {}
         self.written: dict[str, bytes] = {}  # kept only for a cached node
+        self.passed_over: dict[Path, bytes] = {}  # writes that a finished body need not repeat
         self.effects: dict[str, dict[str, int]] = {}  # by site, each key and its turn
         self.unreusable = ""  # why the result depends on more than its key covers
         self.error: BaseException | None = None  # it stands even if the body catches it
@@ -141,7 +142,8 @@ class Trace:
     def read(self, path: str | os.PathLike[str]) -> bytes:
         """Read a file, and note it as something that the result depends on."""
         file, reads = self.sitting.root / path, self.entry.setdefault("reads", {})
-        planned = self.sitting.unwritten.get(file.resolve()) if self.sitting.unwritten else None
+        unwritten = self.passed_over or self.sitting.unwritten
+        planned = unwritten.get(file.resolve()) if unwritten else None
         name = Path(path).as_posix()
         try:
             data = file.read_bytes() if planned is None else planned

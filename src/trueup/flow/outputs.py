@@ -36,6 +36,8 @@ def write(trace: Trace, path: str | os.PathLike[str], data: bytes) -> Path:
     output = Output(trace, path, data)
     if trace.sitting.dry:
         trace.sitting.unwritten[output.file] = data
+    elif trace.task.expected and output.file.exists():  # it may have been edited since
+        trace.passed_over[output.file] = data
     elif output.claim():
         output.replace()
     trace.entry.setdefault("writes", {})[output.name] = output.digest
@@ -51,9 +53,10 @@ class Output:
         self.sitting, self.target = trace.sitting, trace.task.target
         self.path, self.data, self.digest = os.fspath(path), data, digest(data)
         root = self.sitting.root
-        if "\0" in self.path:
+        try:
+            self.file = Path(os.path.realpath(root / path))
+        except ValueError:
             self._refuse("it is not a path")
-        self.file = Path(os.path.realpath(root / path))
         if root not in self.file.parents:
             self._refuse(f"it is outside the root, {root}")
         self.name = self.file.relative_to(root).as_posix()

@@ -17,8 +17,13 @@ Places = Mapping[str, str | os.PathLike[str]]
 
 def check(trace: Trace, places: Places) -> None:
     """Raise what is known before the agent is paid for."""
-    names = [Output(trace, path, b"").name for path in places.values()]
-    for first, second in pairwise(sorted(f"{folded(name)}/" for name in names)):
+    outputs = [Output(trace, path, b"") for path in places.values()]
+    for output in outputs:
+        if os.path.isdir(output.file):
+            raise OutputConflict(
+                f"{trace.task.target} cannot write {output.path!r}: it is a folder. Name the file."
+            )
+    for first, second in pairwise(sorted(f"{folded(each.name)}/" for each in outputs)):
         if second.startswith(first):
             raise OutputConflict(f"{trace.task.target} publishes two files at {first[:-1]!r}.")
 
@@ -28,7 +33,7 @@ def publish(trace: Trace, places: Places, files: Mapping[str, bytes]) -> None:
     outputs = [Output(trace, path, files[name]) for name, path in places.items()]
     if trace.sitting.dry:
         trace.sitting.unwritten.update({output.file: output.data for output in outputs})
-    else:
+    elif not trace.task.expected:  # else it has published, and is run only for its result
         _replace_all(trace, [output for output in outputs if output.claim()])
     for output in outputs:
         trace.entry.setdefault("writes", {})[output.name] = output.digest

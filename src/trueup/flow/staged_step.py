@@ -148,8 +148,11 @@ class StagedStep(AgentStep[Any]):
         task = self.task
         async with self.slot(io):
             staging.sweep()
-            staging.fill(self.folder, self.inputs)
-            staging.fill(self.folder.parent / "skills", self.spec.skills)
+            try:
+                staging.fill(self.folder, self.inputs)
+                staging.fill(self.folder.parent / "skills", self.spec.skills)
+            except StagingError as error:  # nothing has begun, so its outcome is not unknown
+                return Live(Failed(error))
             if self.before is not None and task.caller is None:
                 task.system = "\n\n".join(filter(None, [task.system, MOVED]))
             self.control.extend(task.timeout)
@@ -187,10 +190,11 @@ class StagedStep(AgentStep[Any]):
         made = {name: data for name, data in self.files.items() if data not in given}
         needed = [data for name, data in made.items() if self._needs(name)]
         contents = [*(made.values() if policy.content == "full" else needed)]
+        names = [name.encode() for name in self.files if self._needs(name)]
         contents += given if policy.request == "full" else ()
         try:
             attachments.keep(self.shelf, contents)
-            if any(map(credentials.holds_credential, needed)):
+            if any(map(credentials.holds_credential, [*needed, *names])):
                 raise StoreError("a file that the agent wrote holds a credential")
         except StoreError as error:
             if live.key is not None:

@@ -19,6 +19,8 @@ from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from trueup.flow.errors import UnstorableValue
+from trueup.prompts.material import json_text
+from trueup.prompts.template import PromptError
 
 MAX_DEPTH = 64
 MODEL, ESCAPED = "$model", "$dict"
@@ -85,6 +87,14 @@ def plain(packed: Packed) -> Any:
     if MODEL in packed:
         return from_json(packed["json"])
     return {name: plain(item) for name, item in packed.get(ESCAPED, packed).items()}
+
+
+def steady(packed: Packed) -> object:
+    """The value as every process has it. A model's own JSON lists a set in any order."""
+    try:
+        return json_text(unpack(packed))
+    except PromptError:  # only the model's own serialisers can write it
+        return plain(packed)
 
 
 def digest(data: object) -> str:

@@ -105,12 +105,20 @@ def _body(trace: Trace, ctx: Context | AsyncContext, leading: list[Any]) -> valu
         packed = values.pack(value, f"The result of {trace.task.target}")
     except UnstorableValue as error:
         raise UnstorableValue(f"{error} See the {node}.") from None
-    if trace.task.expected not in (None, trace.task.expected and values.digest(packed)):
+    if trace.task.expected or trace.sitting.evidence.content != "full":
+        _hold_to_earlier(trace, packed)
+    return packed
+
+
+def _hold_to_earlier(trace: Trace, packed: values.Packed) -> None:
+    """A result that a resume computes again must be the same, and so must an agent's files."""
+    mark = values.digest([values.steady(packed), trace.entry.get("attachments")])
+    if trace.task.expected not in (None, mark, values.digest(packed)):
         raise RunChanged(
             f"The result of {trace.task.target} could not be restored, and running it again gave "
             "another, on which the finished work does not rest. Start a new run."
         )
-    return packed
+    trace.entry["expected"] = mark
 
 
 def _fail(trace: Trace, error: BaseException) -> None:
