@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -20,23 +21,18 @@ class Line(NamedTuple):
     cost_usd: float | None = None  # as reported or agreed; otherwise the price list decides
     batch: bool = False
 
-    @property
-    def group(self) -> tuple[Any, ...]:
-        """Lines of one group can be summed and still priced exactly.
-
-        Long prompts cost more per token, from thresholds that are whole thousands.
-        """
-        size = (self.input_tokens - 1) // (self.requests * 1000) if self.requests else 0
-        return self.model, size, self.cost_usd is None, self.batch, self.unknown > 0
-
 
 def merged(lines: Sequence[Line]) -> Sequence[Line]:
     """The same totals in one line for each group, however many requests there were."""
     if len(lines) < 2:
         return lines
-    groups: dict[tuple[Any, ...], list[Line]] = {}
+    groups: defaultdict[tuple[Any, ...], list[Line]] = defaultdict(list)
     for line in lines:
-        groups.setdefault(line.group, []).append(line)
+        # Long prompts cost more per token, from thresholds that are whole thousands. So lines
+        # of one size can be summed and still priced exactly.
+        model, requests, tokens, _, _, _, _, unknown, cost, batch = line
+        size = (tokens - 1) // (requests * 1000) if requests else 0
+        groups[model, size, cost is None, batch, unknown > 0].append(line)
     return [_total(group) if len(group) > 1 else group[0] for group in groups.values()]
 
 

@@ -21,6 +21,8 @@ MAX_PROBLEMS = 200  # kept for one attempt
 TIME = "%Y-%m-%dT%H:%M:%SZ"
 _START = b'{\n  "format": %d,\n  "checksum": "' % FORMAT
 _BODY = len(_START) + len(b'00000000",')  # the checksum covers the bytes from here on
+_KEY = _BODY + len(b'\n  "key": "')
+_ACCEPTED = b'\n      "accepted": '
 _ATTEMPTS = b',\n      "attempts": '
 
 
@@ -96,12 +98,10 @@ def first_answer(data: bytes, key: str) -> Exchange | None:
 
     Nearly every replay needs no more, and the rest of the document is the larger part.
     """
-    if not _is_sealed(data):
+    start, end = data.find(_ACCEPTED), data.find(_ATTEMPTS)
+    if not (0 < start < end and data.startswith(key.encode(), _KEY) and _is_sealed(data)):
         return None
-    document = from_json(data[: data.find(_ATTEMPTS)] + b"}]}")
-    first = document["exchanges"][0]
-    if document["key"] != key or "accepted" not in first:
-        return None
+    first = from_json(b"{%b}" % data[start:end])
     usage = tuple([Line(**line) for line in first["usage"]])
     return Exchange(first["accepted"], None, usage, (), "", first.get("details"))
 
