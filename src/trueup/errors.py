@@ -206,4 +206,4 @@ class CorruptRecord(StoreError):
 
 
 class RecordingWarning(UserWarning):
-    """An answer was returned but not recorded, so the same call will be paid for again."""
+    """An answer was returned but not recorded, so the same call will not replay it."""

@@ -38,7 +38,7 @@ def test_dispatch_takes_json_as_people_save_it(project):
 @pytest.mark.parametrize(
     ("stdin", "options", "cause"),
     [
-        ('{\n "a": 1,\n}', [], "standard input:3: not valid JSON"),
+        ('{\n "a": 1,\n b}', [], "standard input:3: not valid JSON"),
         ("{}\n{}", [], "add --lines"),
         ("{}\n{}\nnope", ["--lines"], "standard input:3: not valid JSON"),
         ('{"a": 1, "a": 2}', [], "'a' is there twice"),

@@ -92,7 +92,7 @@ BAD_LINES = {
     b"\xff\xfe\n": "UTF-8",
     b'{"level": "info"}\n': "not an event",
     b"[1]\n": "not an event",
-    b"[" * 5000 + b"\n": "nested",
+    b"[" * 500_000 + b"\n": "nested",
     line("future").replace(b'"v": 1', b'"v": 2'): "version is 2",
     line("a")[:-1] + line("b"): "more text",
     line(5): "envelope",

@@ -316,7 +316,7 @@ def _leaks(exchange: Exchange) -> bool:
 
 def unrecorded(live: Live[T], where: str, cause: str) -> Live[T]:
     message = credentials.scrub(
-        f"The outcome was not recorded in {where}: {cause}. The same call will be paid for again."
+        f"The outcome was not recorded in {where}: {cause}. The same call will not replay it."
     )
     try:
         warnings.warn(message, RecordingWarning, stacklevel=2)

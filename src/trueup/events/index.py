@@ -73,7 +73,7 @@ class Index:
         return self._open(self._path)
 
     def _open(self, path: str) -> None:
-        self._db = sqlite3.connect(path, 30, isolation_level=None, check_same_thread=False)
+        self._db = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
         try:
             self._db.executescript(_SCHEMA)
             self.epoch, self.mark = self._head()

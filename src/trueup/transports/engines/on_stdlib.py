@@ -138,6 +138,8 @@ class _Exchange(Exchange):
         return b"".join(pieces)
 
     async def close(self) -> None:
+        if hasattr(self, "_response"):  # left to the collector, it finds its reader closed first
+            self._response.close()
         if self._reusable:
             self._pool.put(self._prepared.server, self._line)
         else:
