@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 import math
+import re
 import sys
 from collections.abc import Callable
 from enum import Enum
@@ -21,6 +22,7 @@ from pydantic_core import from_json, to_json
 from trueup.flow.errors import UnstorableValue
 from trueup.prompts.material import json_text
 from trueup.prompts.template import PromptError
+from trueup.schema.generator import sets_sorted
 
 MAX_DEPTH = 64
 MODEL, ESCAPED = "$model", "$dict"
@@ -168,6 +170,9 @@ def _pack_container(value: Any, depth: int) -> Packed:
 def _pack_model(value: BaseModel) -> Packed:
     model = type(value)
     text = _serialised(value.model_dump_json, by_alias=True, round_trip=True, warnings=False)
+    if _has_sets(model):  # or an equal result would differ between two processes
+        python = _serialised(value.model_dump, round_trip=True, warnings=False)
+        text = to_json(sets_sorted(from_json(text), python)).decode()
     packed = {MODEL: tag_of(model), "json": text}
     if unset := value.__dict__.keys() - value.__pydantic_fields_set__:
         packed["unset"] = sorted(unset)
@@ -180,6 +185,11 @@ def _pack_model(value: BaseModel) -> Packed:
         tag.instance = _serialised(copy.deepcopy, value)
         packed["lossy"] = True
     return packed
+
+
+@lru_cache(maxsize=4096)
+def _has_sets(model: type[BaseModel]) -> bool:
+    return re.search("'type': '(frozen)?set'", str(model.__pydantic_core_schema__)) is not None
 
 
 def _serialised(dump: Any, *arguments: Any, **options: Any) -> Any:

@@ -31,7 +31,7 @@ class Generator(GenerateJsonSchema):
         encoded = super().encode_default(dft)
         if not isinstance(encoded, list | dict):
             return encoded
-        return _sets_sorted(encoded, SchemaSerializer(any_schema()).to_python(dft))
+        return sets_sorted(encoded, SchemaSerializer(any_schema()).to_python(dft))
 
     def enum_schema(self, schema: Any) -> JsonSchemaValue:
         result = super().enum_schema(schema)
@@ -51,12 +51,12 @@ class Generator(GenerateJsonSchema):
         return result
 
 
-def _sets_sorted(encoded: Any, plain: Any) -> Any:
-    """A set's order varies from run to run, and a default is part of the key."""
+def sets_sorted(encoded: Any, plain: Any) -> Any:
+    """``encoded``, the JSON data of ``plain``, with each set in an order that no run changes."""
     if isinstance(encoded, list) and isinstance(plain, set | frozenset):
         return sorted(encoded, key=json.dumps)
     if isinstance(encoded, list) and isinstance(plain, list | tuple) and len(plain) == len(encoded):
-        return list(map(_sets_sorted, encoded, plain))
+        return list(map(sets_sorted, encoded, plain))
     if isinstance(encoded, dict) and isinstance(plain, dict) and len(plain) == len(encoded):
-        return dict(zip(encoded, map(_sets_sorted, encoded.values(), plain.values()), strict=True))
+        return dict(zip(encoded, map(sets_sorted, encoded.values(), plain.values()), strict=True))
     return encoded
