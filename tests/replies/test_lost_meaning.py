@@ -61,7 +61,7 @@ def place(**others):
 @pytest.mark.parametrize(
     ("text", "output", "code"),
     [
-        ('{"Search": {"symbol": "A"}}', Buy | Search, "ambiguous"),
+        ('{"Search": {"symbol": "A"}}', Buy | Search, "unknown_key"),
         ('Search(symbol="A")', Buy | Search, "ambiguous"),
         ('{"name": "search", "arguments": {"symbol": "A"}}', Buy | Search, "ambiguous"),
         ('[{"type": "Search", "symbol": "A"}]', list[Buy | Search], "ambiguous"),

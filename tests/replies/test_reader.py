@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, Json
 from replies.models import Contact, Filters, Flashcard, Invoice, Outline, Patch, Plan, Review
 
 from trueup import parse_reply
@@ -136,3 +136,17 @@ def test_nesting_is_read_up_to_the_limit():
 )
 def test_a_reply_past_a_limit_is_refused(text, code):
     assert [each.code for each in rejected(text, Review).problems] == [code]
+
+
+def test_an_envelope_that_names_another_type_is_not_taken_off():
+    assert rejected(f'{{"Supplier": {ADA}}}}}', Contact).problems
+    assert parse_reply(f'{{"ContactCard": {ADA}}}}}', Contact).name
+
+
+def test_json_in_a_string_field_is_read_as_carefully_as_any_other():
+    class Row(BaseModel):
+        cells: Json[list[int]]
+
+    assert parse_reply('{"cells": "[1, 2]"}', Row).cells == [1, 2]
+    for cells in ('"[true]"', '"[1,"'):
+        assert rejected(f'{{"cells": {cells}}}', Row).problems

@@ -74,6 +74,9 @@ class CoreShapes:
             case "function-before" | "function-wrap":
                 inner = self.build(node["schema"], config)
                 return Shape("custom", inner=inner, probe=_prober(node))
+            case "json":
+                inner = self.build(node.get("schema"), config)
+                return Shape("custom", inner=inner, probe=_decode_twice)
             case "literal":
                 values = tuple(getattr(value, "value", value) for value in node["expected"])
                 return Shape("choice", choices=values, strict=strict)
@@ -237,6 +240,12 @@ def _key_converter(node: Node | None, config: Node) -> Callable[[str], Any] | No
             return key
 
     return convert
+
+
+def _decode_twice(text: str) -> Any:
+    """What a ``Json[...]`` field makes of its string."""
+    inner = json.loads(text)
+    return json.loads(inner) if isinstance(inner, str) else inner
 
 
 def _prober(node: Node) -> Callable[[str], Any]:

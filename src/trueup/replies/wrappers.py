@@ -74,6 +74,8 @@ def _may_wrap(key: str, value: Any, shape: Shape, path: Path) -> bool:
     if folded in REMARKS or not _TURNING.isdisjoint(words(key[:200])):
         return False
     if shape.kind == "record":
+        if shape.name and re.fullmatch(r"(?:[A-Z][a-z]+)+", key) and not _names(key, shape):
+            return False  # the name of another type, as in {"Sell": {...}} for a Buy
         # With nothing required, {"avoid": {...}} fits as well as {"want": {...}} does.
         return _names(key, shape) or bool(shape.required and not path)
     if shape.kind == "array":
