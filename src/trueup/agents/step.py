@@ -291,12 +291,12 @@ class AgentStep(Step[T]):
     def recorded_error(self, kind: str, message: str) -> TrueupError:
         return stored_error(kind, message)
 
-    async def _answer(self, key: Key, exchange: Exchange, attempts: Any = None) -> Ok[T] | None:
+    async def _answer(self, key: Key, exchange: Exchange, data: bytes = b"") -> Ok[T] | None:
         """No answer is reused after a file that the agent read has changed, in reads= or not."""
         opened = (exchange.details or {}).get("opened", {})
         if any(file_digest(self.task.cwd / name) != digest for name, digest in opened.items()):
             return None
-        return await super()._answer(key, exchange, attempts)
+        return await super()._answer(key, exchange, data)
 
     async def _share(self, outcome: tuple[Step[Any], Live[Any]] | None) -> Result[T] | None:
         """Only an answer: the leader's failure can come from its own timeout or budget."""

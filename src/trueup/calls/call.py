@@ -192,16 +192,22 @@ class Call(Step[T]):
             event = CallEvent(kind, self.id, model, key, self.store, self.plan.offline, **facts)
             publish(self.hooks, event)
 
+    def fall_back(self, outcome: object) -> bool:
+        """Whether the next model of the chain is to be asked. If so, the hooks are told."""
+        is_last = self.link == len(self.plan.chain) - 1
+        if is_last or not isinstance(outcome, ProviderError) or outcome.is_pending:
+            return False
+        self.emit("fallback", error=outcome)
+        return True
+
     async def live(self, io: IO) -> Live[T]:
         attempts: list[Attempt] = []
         for self.link, (transport, route) in enumerate(self.plan.chain):  # noqa: B020
             start = len(attempts)
             ask = _Conversation(self, io, transport, route).ask
             outcome = await repair(ask, self.contract, self.max_repairs, attempts, str(route))
-            falls_back = isinstance(outcome, ProviderError) and not outcome.is_pending
-            if not falls_back or self.link == len(self.plan.chain) - 1:
+            if not self.fall_back(outcome):
                 break
-            self.emit("fallback", error=outcome)
         result: Result[T]
         failure = None
         if isinstance(outcome, TrueupError):

@@ -14,7 +14,7 @@ from trueup.calls.loop import TextContract
 from trueup.calls.prompt import with_instructions
 from trueup.calls.sending import send
 from trueup.calls.step import Live
-from trueup.errors import InvalidReply, ProviderError, TrueupError
+from trueup.errors import InvalidReply, TrueupError
 from trueup.messages import Attachment, Echo, Message, Reply, Request, Tool, ToolCall
 from trueup.result import Failed, Ok, Result
 from trueup.schema.normal import normal_schema
@@ -94,9 +94,8 @@ class Turn(Call[Reply]):
                 reply = await send(self, io, transport, request, ())
                 break
             except TrueupError as error:
-                if not isinstance(error, ProviderError) or self.link == len(self.plan.chain) - 1:
+                if not self.fall_back(error):
                     return Live(Failed(error, (), Usage.of(self.spent)))
-                self.emit("fallback", error=error)
         usage = Usage.of(self.spent)
         attempts = (Attempt(reply.text, reply.finish, usage=usage, model=str(route)),)
         result = Ok(reply, attempts, usage)

@@ -92,7 +92,7 @@ def plain(packed: Packed) -> Any:
 
 
 def steady(packed: Packed) -> object:
-    """The value as every process has it. A model's own JSON lists a set in any order."""
+    """The value as every process has it. A set in an untyped field is packed in any order."""
     try:
         return json_text(unpack(packed))
     except PromptError:  # only the model's own serialisers can write it

@@ -71,9 +71,7 @@ class Service:
             await exchange.start()
             return exchange, await self._rest(exchange, b"")
         except engine.errors as error:
-            failure = failures.from_network(error, self._name, timeout)
-            failure.status = exchange.status or None  # set if the response had begun
-            raise failure from None
+            raise self._broken(error, exchange, timeout) from None
         finally:
             await exchange.close()
 
@@ -136,14 +134,17 @@ class Service:
             if rest.strip():
                 yield rest
         except engine.errors as error:
-            failure = failures.from_network(error, self._name, timeout)
-            failure.status = exchange.status or None  # set if the response had begun
-            raise failure from None
+            raise self._broken(error, exchange, timeout) from None
         finally:
             await exchange.close()
 
     def failure(self, exchange: Exchange, data: bytes) -> ProviderError:
         return failures.from_response(self._name, exchange.status, exchange.headers, _parse(data))
+
+    def _broken(self, error: BaseException, exchange: Exchange, timeout: float) -> ProviderError:
+        failure = failures.from_network(error, self._name, timeout)
+        failure.status = exchange.status or None  # set if the response had begun
+        return failure
 
     def _prepare(self, request: Request, stream: bool) -> tuple[Address, bytes]:
         body = self.wire.body(request, stream)
