@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PEERS := .tools/peers
 
-.PHONY: demo test soak lint model fetch-model fetch-agents bench fuzz
+.PHONY: demo test soak lint model fetch-model fetch-agents fetch-servers bench fuzz
 
 demo: .venv/.core  ## Replay the ticket demo. With MODEL=provider/name it goes live.
 	@$(BIN)/python examples/tickets/extract.py $(MODEL)
@@ -28,6 +28,9 @@ fetch-model:
 
 fetch-agents:  ## Install pinned private copies of the agent CLIs for the tests.
 	$(PYTHON) scripts/agent_clis.py
+
+fetch-servers:  ## Install a private nats-server for the tests.
+	scripts/nats_server.sh
 
 bench: .venv/.dev $(PEERS)/.installed  ## Measure calls beside the peers. bench/ has more.
 	$(BIN)/python bench/peers.py --python $(BIN)/python $(PEERS)/bin/python $(ARGS)

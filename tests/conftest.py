@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support.local_model import serving
+from support.postgres import Postgres
 
 pytest_plugins = ["pytester"]
 
@@ -20,6 +21,7 @@ settings.load_profile("seeded")
 # No test may see a real key, address or mode from the shell that started the suite.
 AMBIENT = re.compile(
     r"_API_KEY$|_AUTH_TOKEN$|_BASE_URL$|_API_BASE$|^AZURE_OPENAI|^OLLAMA_|^TRUEUP_MODE$"
+    r"|^TRUEUP_STORE$|^PG[A-Z]+$|^NATS_|^DASK_"
     r"|^(HTTPS?|ALL|NO)_PROXY$",
     re.IGNORECASE,
 )
@@ -32,3 +34,10 @@ def local_model():
     """The base URL of a real llama.cpp server with the model ``smollm2``."""
     with serving() as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A real PostgreSQL server. A test that stops or kills one starts its own."""
+    with Postgres() as server:
+        yield server

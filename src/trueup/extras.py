@@ -8,10 +8,13 @@ from typing import Any
 from trueup.errors import MissingExtra
 
 EXTRAS = {
+    "dask": "distributed",
     "diskcache": "diskcache",
     "events": "jq",
     "litellm": "litellm",
+    "nats": "nats",
     "otel": "opentelemetry.trace",
+    "postgres": "psycopg",
 }
 
 
