@@ -4,7 +4,6 @@ import itertools
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -15,13 +14,9 @@ import psutil
 import psycopg
 
 from support.components import need
+from support.local_model import free_port
 
 USER, PASSWORD = "trueup", "dummy-password-of-the-test-cluster"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def _programs():
