@@ -1,20 +1,26 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV := .venv
+BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PEERS := .tools/peers
 
-.PHONY: demo test soak lint model fetch-model fetch-agents fetch-servers bench fuzz
+.PHONY: demo test matrix soak lint model fetch-model fetch-agents fetch-servers bench fuzz
 
-demo: .venv/.core  ## Replay the ticket demo. With MODEL=provider/name it goes live.
+demo: $(VENV)/.core  ## Replay the ticket demo. With MODEL=provider/name it goes live.
 	@$(BIN)/python examples/tickets/extract.py $(MODEL)
 
-test: .venv/.dev  ## Run the tests. Those that need a missing real component skip.
+test: $(VENV)/.dev  ## Run the tests. Those that need a missing real component skip.
 	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
 
-soak: .venv/.dev  ## Run the chaos and kill tests at full length.
+matrix:  ## Run the tests on Python 3.12 and 3.13, and on the oldest pydantic.
+	$(MAKE) test VENV=.tools/python3.12 PYTHON=python3.12
+	$(MAKE) test VENV=.tools/python3.13 PYTHON=python3.13
+	$(MAKE) test VENV=.tools/oldest-pydantic PINS=pydantic==2.10.0
+
+soak: $(VENV)/.dev  ## Run the chaos and kill tests at full length.
 	TRUEUP_SOAK=1 $(BIN)/python -m pytest -m soak $(ARGS)
 
-lint: .venv/.dev
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -32,21 +38,21 @@ fetch-agents:  ## Install pinned private copies of the agent CLIs for the tests.
 fetch-servers:  ## Install a private nats-server for the tests.
 	scripts/nats_server.sh
 
-bench: .venv/.dev $(PEERS)/.installed  ## Measure calls beside the peers. bench/ has more.
+bench: $(VENV)/.dev $(PEERS)/.installed  ## Measure calls beside the peers. bench/ has more.
 	$(BIN)/python bench/peers.py --python $(BIN)/python $(PEERS)/bin/python $(ARGS)
 
-fuzz: .venv/.dev  ## Fuzz the reply reader for three minutes.
+fuzz: $(VENV)/.dev  ## Fuzz the reply reader for three minutes.
 	$(INSTALL) atheris
 	$(BIN)/python tests/replies/fuzz_reader.py -max_total_time=180
 
-.venv/.core: pyproject.toml
-	$(PYTHON) -m venv .venv
+$(VENV)/.core: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) --upgrade "pip>=25.1"
 	$(INSTALL) --editable .
 	@touch $@
 
-.venv/.dev: .venv/.core
-	$(INSTALL) --editable ".[all]" --group dev
+$(VENV)/.dev: $(VENV)/.core
+	$(INSTALL) --editable ".[all]" --group dev $(PINS)
 	@touch $@
 
 $(PEERS)/.installed: bench/requirements.txt
