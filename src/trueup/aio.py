@@ -58,6 +58,7 @@ async def call_validated(
     extra_check: Check[Any] | None = None,
     **options: Any,
 ) -> Any:
+    """``trueup.call_validated``, awaitable."""
     plan = typed_plan(caller, output, model, extra_check, options)
     return (await plan.call(prompt).finish(SUSPENDING)).unwrap()
 
@@ -85,6 +86,7 @@ async def try_validated(
     extra_check: Check[Any] | None = None,
     **options: Any,
 ) -> Result[Any]:
+    """``trueup.try_validated``, awaitable."""
     return await try_call(SUSPENDING, caller, prompt, output, model, extra_check, options)
 
 
@@ -95,6 +97,7 @@ async def repair_loop(
     model: str = "default",
     **options: Unpack[CallOptions],
 ) -> T:
+    """``trueup.repair_loop``, awaitable."""
     plan: Plan[T] = Plan(caller, TextContract(validate), model, options)
     return (await plan.call(messages).finish(SUSPENDING)).unwrap()
 
@@ -122,7 +125,7 @@ def stream_validated(
     extra_check: Check[Any] | None = None,
     **options: Any,
 ) -> AsyncStream[Any]:
-    """Use with ``async for``, then read ``value``."""
+    """``trueup.stream_validated``. Use with ``async for``, then read ``value``."""
     return AsyncStream(typed_plan(caller, output, model, extra_check, options).call(prompt))
 
 
@@ -155,6 +158,7 @@ async def call_many(
     batch: bool = False,
     **options: Any,
 ) -> list[Result[Any]]:
+    """``trueup.call_many``, awaitable."""
     many = Many(SUSPENDING, caller, prompts, output, model, extra_check, options, batch)
     return await many.in_order()
 
@@ -186,7 +190,7 @@ def iter_many(
     extra_check: Check[Any] | None = None,
     **options: Any,
 ) -> AsyncGenerator[tuple[int, Result[Any]], None]:
-    """Use with ``async for``."""
+    """``trueup.iter_many``, for ``async for``."""
     many = Many(SUSPENDING, caller, prompts, output, model, extra_check, options)
     return many.as_finished(stop_if_doomed=True)
 
@@ -212,7 +216,7 @@ async def agent(prompt: Prompt, *, output: Mapping[str, Any], **options: Any) ->
 async def agent(
     prompt: Prompt, *, output: Any = None, extra_check: Any = None, **options: Any
 ) -> Any:
-    """Cancelling the task stops the agent. The ``CancelledError`` has the result as ``.result``."""
+    """``trueup.agent``. Cancelling the task stops it, with the result as the error's ``.result``."""
     from trueup.agents.step import AgentStep
     from trueup.agents.task import Task
 

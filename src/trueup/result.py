@@ -30,6 +30,7 @@ class Denial(NamedTuple):
 class _Result(Generic[T]):
     """``ok`` tells whether there is a ``value`` or an ``error``.
 
+    ``unwrap()`` gives the value or raises the error. ``attempts`` holds each raw reply.
     ``usage`` is what this call spent: for a replay (``cached``) that is nothing, and
     ``usage.saved`` is what the recording cost. ``model`` is who answered, and ``key`` names the
     recording. ``tool_counts``, ``denials``, ``session`` and ``salvage`` come from agent steps.

@@ -36,6 +36,8 @@ def cli_invoker(
 
 
 class ClaudeInvoker(CLIInvoker):
+    """What ``cli_invoker`` gives."""
+
     native_tools = MappingProxyType({str(t): str(t) for t in AgentTool if t is not AgentTool.LS})
     install = "`npm install -g @anthropic-ai/claude-code`"
 

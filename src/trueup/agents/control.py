@@ -31,6 +31,7 @@ class Cancel:
     cancelled = False
 
     def cancel(self) -> None:
+        """Stop the steps that hold this token, and any that get it later."""
         self.cancelled = True
 
 

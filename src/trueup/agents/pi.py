@@ -50,6 +50,8 @@ def pi_invoker(
 
 
 class PiInvoker(CLIInvoker):
+    """What ``pi_invoker`` gives."""
+
     native_tools = MappingProxyType(
         {name: name.lower() for name in ("Bash", "Read", "Grep", "LS", "Edit", "Write")}
         | {"Glob": "find"}

@@ -80,7 +80,8 @@ class Invoker(Protocol):
     whenever its answers would. Sessions are shared by identities that agree up to the slash.
     """
 
-    def invoke(self, request: AgentRequest, /) -> AgentResponse: ...
+    def invoke(self, request: AgentRequest, /) -> AgentResponse:
+        """Answer one request. It is called again for each repair."""
 
 
 class Conversation(Protocol):

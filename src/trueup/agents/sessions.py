@@ -54,6 +54,7 @@ class Session:
         return {k: v for k, v in asdict(self).items() if v and k != "transcript"}
 
     def to_json(self) -> str:
+        """``as_dict`` as JSON text."""
         return json.dumps(self.as_dict())
 
     def export(self) -> str:

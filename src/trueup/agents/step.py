@@ -70,6 +70,11 @@ def agent(prompt: Prompt, *, output: Any = None, extra_check: Any = None, **opti
 
     A failure is returned. A misspelt tool or another argument that cannot work raises
     ``ConfigError``. Ctrl-C stops the agent, and is raised again with the result as ``.result``.
+
+    The options are ``invoker``, ``tools``, ``system``, ``session``, ``cwd``, ``mcp``, ``project``,
+    ``timeout``, ``max_turns``, ``max_repairs``, ``budget``, ``cancel``, ``on_event``,
+    ``cache_dir``, ``store``, ``mode``, ``seed``, ``reads``, ``once``, ``receipts`` and
+    ``evidence``: ``trueup docs api#AgentOptions``.
     """
     return runtime.run(AgentStep(Task(prompt, output, options), extra_check).finish(BLOCKING))
 

@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from trueup.agents.protocol import AgentRequest, AgentResponse
 
     class AsyncInvoker(Protocol):
+        """An ``Invoker`` whose ``invoke`` is ``async``, for ``trueup.aio``."""
+
         async def invoke(self, request: AgentRequest, /) -> AgentResponse: ...
 
     AnyInvoker: TypeAlias = "Invoker | AsyncInvoker | LLMCaller | Recorded"
@@ -54,29 +56,29 @@ class Recorded(NamedTuple):
 
 
 class AgentOptions(TypedDict, total=False):
-    """See docs/agents.md."""
+    """The options of an agent step. See docs/agents.md."""
 
-    invoker: AnyInvoker | None
-    tools: Iterable[ToolSpec] | None
-    system: str | None
-    session: Session | None
-    cwd: str | os.PathLike[str] | None
-    mcp: Mapping[str, Mapping[str, Any]] | None
-    project: bool
-    timeout: float | timedelta | None
-    max_turns: int | None
-    max_repairs: int
-    budget: Budget | float | None
-    cancel: Cancel | None
-    on_event: Callable[[AgentEvent], object] | None
-    cache_dir: str | os.PathLike[str] | None
-    store: Store | None
-    mode: modes.Mode | None
-    seed: int | str | None
-    reads: Iterable[str | os.PathLike[str]] | None
-    once: str | None
-    receipts: Store | None
-    evidence: EvidencePolicy | Level | None
+    invoker: AnyInvoker | None  # what runs the agent (default: cli_invoker())
+    tools: Iterable[ToolSpec] | None  # the allowlist, as in "Bash(git diff:*)" (default: none)
+    system: str | None  # added to the CLI's own system prompt
+    session: Session | None  # the conversation to continue (default: a new one)
+    cwd: str | os.PathLike[str] | None  # the agent's folder (default: the working folder)
+    mcp: Mapping[str, Mapping[str, Any]] | None  # MCP servers by name; list their tools in tools
+    project: bool  # load the folder's instructions and skills (default: False)
+    timeout: float | timedelta | None  # seconds for the whole step (default: 1 hour)
+    max_turns: int | None  # model replies before the first answer (default: no limit)
+    max_repairs: int  # how often a rejected answer goes back (default: 2)
+    budget: Budget | float | None  # dollars for this step, or a Budget that is shared
+    cancel: Cancel | None  # a token that stops the step
+    on_event: Callable[[AgentEvent], object] | None  # gets each event, on the caller's thread
+    cache_dir: str | os.PathLike[str] | None  # the folder of recordings (default: none are made)
+    store: Store | None  # in place of cache_dir
+    mode: modes.Mode | None  # as for a caller
+    seed: int | str | None  # salts the key, to draw another sample
+    reads: Iterable[str | os.PathLike[str]] | None  # globs of the files that enter the key
+    once: str | None  # a key under which the step runs at most once
+    receipts: Store | None  # where once keeps its receipts (default: .trueup/)
+    evidence: EvidencePolicy | Level | None  # how much is stored (default: "full")
 
 
 class Task:

@@ -51,6 +51,11 @@ def call_validated(
 
     A reply that does not fit goes back with its errors, up to ``max_repairs`` times.
     ``extra_check`` rejects a value by raising ``ValueError``. Failures are ``TrueupError``.
+
+    ``prompt`` is text, a list of parts (text, ``Path``, ``Attachment``) or a list of messages.
+    ``model`` is an alias of the transport, or ``provider/name``. The options are ``system``,
+    ``max_repairs``, ``lessons``, ``seed``, ``timeout``, ``temperature``, ``max_tokens``,
+    ``top_p``, ``stop``, ``reasoning_effort`` and ``extra_body``: ``trueup docs api#CallOptions``.
     """
     call = typed_plan(caller, output, model, extra_check, options).call(prompt)
     return call.complete().unwrap()

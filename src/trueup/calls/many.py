@@ -33,8 +33,10 @@ DOOMING = frozenset({"auth", "permission", "quota", "not_found", "missing_key", 
 
 
 class ManyOptions(CallOptions, total=False):
-    concurrency: int
-    progress: bool | None
+    """All of ``CallOptions``, and these."""
+
+    concurrency: int  # calls at a time (default: 8)
+    progress: bool | None  # show a bar with the spend so far (default: on a terminal)
 
 
 @overload

@@ -13,19 +13,19 @@ from trueup.messages import Params
 
 
 class CallOptions(TypedDict, total=False):
-    """See docs/calls.md."""
+    """The options of every call. Sampling settings are sent only if given."""
 
-    system: str | None
-    max_repairs: int
-    lessons: str | Sequence[str] | None
-    seed: int | str | None
-    timeout: float | timedelta | None
-    temperature: float | None
-    max_tokens: int | None
-    top_p: float | None
-    stop: str | Sequence[str] | None
-    reasoning_effort: str | None
-    extra_body: Mapping[str, Any] | None
+    system: str | None  # the system prompt
+    max_repairs: int  # how often a rejected reply goes back (default: 2)
+    lessons: str | Sequence[str] | None  # standing advice for the first request
+    seed: int | str | None  # salts the key, to draw another sample (default: the caller's)
+    timeout: float | timedelta | None  # seconds for one request (default: the caller's)
+    temperature: float | None  # the sampling temperature
+    max_tokens: int | None  # caps each reply; one that it cuts raises Truncated
+    top_p: float | None  # the share of probability to sample from
+    stop: str | Sequence[str] | None  # text at which the reply ends
+    reasoning_effort: str | None  # in the provider's words, such as "low"
+    extra_body: Mapping[str, Any] | None  # merged into the request body as it is
 
 
 class Options(NamedTuple):

@@ -156,6 +156,7 @@ class Stream(_Stream[T]):
         return super().result
 
     def close(self) -> None:
+        """End the request. An unfinished stream records nothing."""
         steps, self._steps, self._call = self._steps, None, None
         if steps is not None:
             steps.close()
@@ -200,6 +201,7 @@ class AsyncStream(_Stream[T]):
         raise StopAsyncIteration
 
     async def aclose(self) -> None:
+        """End the request. An unfinished stream records nothing."""
         import asyncio
 
         task, self._task, self._call = self._task, None, None

@@ -39,14 +39,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_prompt(parser)
     inputs.add_output(parser)
     add = parser.add_argument
-    add("-t", "--tools", action="append", default=[], metavar="TOOLS", help="default: none")
-    add("--agent", choices=("claude", "pi"), default="claude")
+    add(
+        "-t",
+        "--tools",
+        action="append",
+        default=[],
+        metavar="TOOLS",
+        help="those allowed, with commas between (default: none)",
+    )
+    add("--agent", choices=("claude", "pi"), default="claude", help="the CLI (default: claude)")
     add("--bin", metavar="PATH", help="the agent's program (default: found on PATH)")
     add("--pi-version", metavar="X.Y.Z", help="the exact version of Pi to accept")
-    add("-m", "--model")
-    add("-a", "--attach", action="append", default=[], type=Path, metavar="FILE")
-    add("--system", metavar="TEXT")
-    add("--cwd", metavar="DIR")
+    add("-m", "--model", help="default: the CLI's own")
+    add(
+        "-a",
+        "--attach",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="send a file with the prompt; may be repeated",
+    )
+    add("--system", metavar="TEXT", help="added to the agent's own system prompt")
+    add("--cwd", metavar="DIR", help="the agent's folder (default: this one)")
     add("--env", action="append", default=[], metavar="NAME[=VALUE]", help="pass a credential on")
     add("--mcp", metavar="FILE", help='JSON with "mcpServers"; allow their tools with -t mcp__NAME')
     add("--project", action="store_true", help="load the folder's instructions and skills")
@@ -56,11 +71,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fork", action="store_true", help="branch off the session that is resumed")
     add("--export-session", type=Path, metavar="FILE", help="write it with its transcript")
     add("--timeout", type=inputs.duration, metavar="TIME", help="default: 1h")
-    add("--max-turns", type=int, metavar="N")
-    add("--max-repairs", type=int, metavar="N")
-    add("--budget", type=float, metavar="USD")
+    add("--max-turns", type=int, metavar="N", help="model replies before the first answer")
+    add("--max-repairs", type=int, metavar="N", help="rejected replies sent back (default: 2)")
+    add("--budget", type=float, metavar="USD", help="the most to spend on this step")
     inputs.add_cache_dir(parser, "nothing is recorded")
-    add("--mode", choices=MODES)
+    add("--mode", choices=MODES, help="default: TRUEUP_MODE, else auto")
     add("--reads", action="append", metavar="GLOB", help="files that the answer depends on")
     add("--once", metavar="KEY", help="run at most once under this key")
     add("-v", "--verbose", action="store_true", help="show progress on standard error")

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             sub.add_argument("key", help="a key, or enough of its start")
         if action is _prune:
             sub.add_argument("--older-than", type=_age, metavar="TIME", help="such as 30d")
-            sub.add_argument("--damaged", action="store_true")
+            sub.add_argument("--damaged", action="store_true", help="those that fail verify")
             sub.add_argument("--yes", action="store_true", help="delete; without it, only list")
 
 

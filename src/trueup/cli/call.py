@@ -34,20 +34,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_output(parser)
     add = parser.add_argument
     add("-m", "--model", help="provider/name (default: model under [tool.trueup])")
-    add("-a", "--attach", action="append", default=[], type=Path, metavar="FILE")
-    add("--system", metavar="TEXT")
+    add(
+        "-a",
+        "--attach",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="send a file with the prompt; may be repeated",
+    )
+    add("--system", metavar="TEXT", help="the system prompt")
     add("--lesson", dest="lessons", action="append", metavar="TEXT", help="standing advice")
     add("--base-url", metavar="URL", help="another server; it gets no key unless --api-key-env")
     add("--api-key-env", metavar="NAME", help="the variable that holds the key")
     add("--endpoint", metavar="NAME", help="stands for --base-url in the recording's key")
     inputs.add_cache_dir(parser, "nothing is recorded")
-    add("--mode", choices=MODES)
-    add("--seed", type=lambda text: int(text) if text.removeprefix("-").isdecimal() else text)
-    add("--max-repairs", type=int, metavar="N")
-    add("--retries", type=int, default=3, metavar="N")
-    add("--timeout", type=inputs.duration, metavar="TIME")
-    add("--temperature", type=float, metavar="T")
-    add("--max-tokens", type=int, metavar="N")
+    add("--mode", choices=MODES, help="default: TRUEUP_MODE, else auto")
+    add(
+        "--seed",
+        type=lambda text: int(text) if text.removeprefix("-").isdecimal() else text,
+        help="salts the key, to draw another sample",
+    )
+    add("--max-repairs", type=int, metavar="N", help="rejected replies sent back (default: 2)")
+    add("--retries", type=int, default=3, metavar="N", help="after transient failures (default: 3)")
+    add("--timeout", type=inputs.duration, metavar="TIME", help="for one request (default: 10m)")
+    add("--temperature", type=float, metavar="T", help="default: the provider's")
+    add("--max-tokens", type=int, metavar="N", help="the cap on each reply")
     add("--full", action="store_true", help="print ok, value, error, usage, cached and key")
 
 

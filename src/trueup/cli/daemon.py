@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--http", metavar="[HOST]:PORT", help="any host but loopback needs TLS or --behind-proxy")
     add("--socket", metavar="PATH", help="default: .trueup/LOG/daemon.sock beside the log")
     add("--token-file", metavar="FILE", help="made if it is not there (default: SOCKET.token)")
-    add("--tls-cert", metavar="FILE")
-    add("--tls-key", metavar="FILE")
+    add("--tls-cert", metavar="FILE", help="serve HTTPS with this PEM certificate")
+    add("--tls-key", metavar="FILE", help="the certificate's private key")
     add("--behind-proxy", action="store_true", help="a proxy in front does TLS")
     logs.add_log(parser)
 

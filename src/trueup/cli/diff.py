@@ -18,7 +18,9 @@ MAX_SHOWN = 50
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("first", nargs="?", metavar="RUN")
+    parser.add_argument(
+        "first", nargs="?", metavar="RUN", help="default: the run before the second"
+    )
     parser.add_argument("second", nargs="?", default="last", metavar="RUN", help="default: last")
     workflows.add_state(parser)
 

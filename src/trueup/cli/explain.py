@@ -14,7 +14,7 @@ from trueup.cli.output import inert, print_json
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     workflows.add_flow(parser)
-    parser.add_argument("target", metavar="NODE[@ITEM]")
+    parser.add_argument("target", metavar="NODE[@ITEM]", help="the node or item to explain")
     workflows.add_params(parser)
 
 

@@ -21,7 +21,7 @@ from trueup.events.status import redrive
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("ids", nargs="*", metavar="ID")
+    add("ids", nargs="*", metavar="ID", help="a failed reply, or the event that it answers")
     add("--consumer", metavar="NAME", help="only this consumer's failures")
     add("--kind", help="only failures of this kind")
     add("--all", action="store_true", help="every consumer's failures")

@@ -25,12 +25,16 @@ from trueup.store.receipts import Receipt
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run_id", nargs="?", help="an id, enough of its start or end, or last")
-    add("target", nargs="?", metavar="NODE[@ITEM][:EFFECT]")
+    add("target", nargs="?", metavar="NODE[@ITEM][:EFFECT]", help="the work to settle in that run")
     add("--once", metavar="KEY", help="the once= of an agent step or an effect")
     add("--key", help="any receipt, by its whole key")
-    add("--action", choices=("retry", "done", "fail"))
+    add(
+        "--action",
+        choices=("retry", "done", "fail"),
+        help="run it again, count it as done, or fail it",
+    )
     add("--reason", metavar="TEXT", help="kept with the decision")
-    add("--value", type=workflows.json_argument, metavar="JSON")
+    add("--value", type=workflows.json_argument, metavar="JSON", help="with done, what it returns")
     workflows.add_state(parser)
 
 

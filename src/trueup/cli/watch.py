@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-t", "--type", required=True, help="the type of the events")
     add("--interval", type=logs.duration, default="30s", metavar="TIME", help="default: 30s")
     add("--once", action="store_true", help="poll once and exit, as for cron or CI")
-    add("--split", choices=SPLITS, default="auto")
+    add("--split", choices=SPLITS, default="auto", help="what makes one event (default: auto)")
     add("--ok-exit", type=int, action="append", metavar="N", help="a status that is no failure")
     add("--timeout", type=logs.duration, default="10m", metavar="TIME", help="default: 10m")
     add("--name", help="keeps what was seen when you edit the command (default: type and command)")

@@ -69,7 +69,14 @@ def add_scope(parser: argparse.ArgumentParser) -> None:
 
 
 def add_workers(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-j", "--workers", type=int, default=WORKERS, metavar="N")
+    parser.add_argument(
+        "-j",
+        "--workers",
+        type=int,
+        default=WORKERS,
+        metavar="N",
+        help="nodes and items at once (default: %(default)s)",
+    )
 
 
 def json_argument(text: str) -> Any:

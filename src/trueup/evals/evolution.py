@@ -66,6 +66,8 @@ class Candidate:
 
 
 class Rejection(NamedTuple):
+    """A rewrite that did not become a candidate, and why."""
+
     template: str
     kind: Literal["slots", "copied", "repeated", "no_better", "no_reply", "unscored"]
     reason: str

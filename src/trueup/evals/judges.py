@@ -80,6 +80,8 @@ class _Judge:
 
 
 class RubricJudge(_Judge):
+    """What ``llm_judge`` gives: ``judge(example, output)`` is a ``Judgment``."""
+
     slots = ("output",)
 
     def __call__(self, example: Any, output: Any) -> Judgment:
@@ -88,6 +90,8 @@ class RubricJudge(_Judge):
 
 
 class PairwiseJudge(_Judge):
+    """What ``pairwise_judge`` gives: ``judge(example, output, other)`` is a ``Judgment``."""
+
     slots = ("first", "second")
 
     def __call__(self, example: Any, output: Any, other: Any) -> Judgment:

@@ -56,6 +56,7 @@ class Prompted:
         self.model, self.extra_check, self.options = model, extra_check, options
 
     def __call__(self, example: Any, ctx: CellContext | None = None) -> Any:
+        """Make the call for one example."""
         return self.plan().call(self.prompt(example)).complete().unwrap()
 
     def plan(self) -> Plan[Any]:

@@ -80,6 +80,7 @@ class Event:
         return datetime.fromisoformat(self.time).timestamp()
 
     def as_dict(self) -> dict[str, Any]:
+        """The event as JSON data."""
         return {"v": VERSION, **{name: getattr(self, name) for name in _FIELDS}}
 
     def __eq__(self, other: object) -> bool:

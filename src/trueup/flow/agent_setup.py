@@ -26,18 +26,18 @@ if TYPE_CHECKING:
 
 
 class AgentNodeOptions(TypedDict, total=False):
-    """See docs/agent-nodes.md."""
+    """The options of an agent node. See docs/agent-nodes.md."""
 
-    invoker: AnyInvoker | None
-    spec: AgentSpec | None
-    cache_dir: str | os.PathLike[str] | None
-    budget: Budget | None
-    evidence: EvidencePolicy | Level | None
-    on_event: Callable[[AgentEvent], object] | None
-    deps: Ref | Sequence[Ref] | Mapping[str, Ref]
-    prompt_specs: Sequence[PromptSpec]
-    params: Mapping[str, Any]
-    retry: RetryPolicy | None
+    invoker: AnyInvoker | None  # what runs the agent (default: cli_invoker())
+    spec: AgentSpec | None  # its tools, system prompt, skills and limits (default: no tools)
+    cache_dir: str | os.PathLike[str] | None  # default: the caller's store, or else .trueup/
+    budget: Budget | None  # shared by its tasks (default: the spec's, or else the caller's)
+    evidence: EvidencePolicy | Level | None  # a stricter policy than the Dag's
+    on_event: Callable[[AgentEvent], object] | None  # gets each event, on a worker's thread
+    deps: Ref | Sequence[Ref] | Mapping[str, Ref]  # dependencies beyond its parameters
+    prompt_specs: Sequence[PromptSpec]  # the prompts that ctx.resolve_prompt can give
+    params: Mapping[str, Any]  # defaults for ctx.params
+    retry: RetryPolicy | None  # retry on a later resume, in place of the caller's retries
 
 
 class AgentSetup(NamedTuple):

@@ -22,6 +22,8 @@ KEEP = 10
 
 
 class Swept(NamedTuple):
+    """What ``gc`` removes: the ids of runs, and counts of the rest."""
+
     runs: list[str]
     results: int
     recordings: int

@@ -65,6 +65,7 @@ class _Shared:
         return decode_text(self._trace.read(path), path)
 
     def read_bytes(self, path: str | os.PathLike[str]) -> bytes:
+        """A file, named from the root."""
         return self._trace.read(path)
 
     def write(self, path: str | os.PathLike[str], content: object) -> Path:
@@ -97,6 +98,7 @@ class Context(_Shared):
     _io = BLOCKING
 
     def call(self, prompt: Prompt, model: str = "default", **options: Unpack[CallOptions]) -> str:
+        """Ask for plain text."""
         text: str = run(self._text(prompt, None, model, options)).unwrap()
         return text
 
@@ -123,6 +125,7 @@ class Context(_Shared):
         extra_check: Check[Any] | None = None,
         **options: Any,
     ) -> Any:
+        """``trueup.call_validated``, with the workflow's caller."""
         return run(self._typed(prompt, output, model, extra_check, options)).unwrap()
 
     @overload
@@ -148,6 +151,7 @@ class Context(_Shared):
         extra_check: Check[Any] | None = None,
         **options: Any,
     ) -> Result[Any]:
+        """``trueup.try_validated``, with the workflow's caller."""
         return run(self._typed(prompt, output, model, extra_check, options))
 
     def repair_loop(
@@ -157,6 +161,7 @@ class Context(_Shared):
         model: str = "default",
         **options: Unpack[CallOptions],
     ) -> T:
+        """``trueup.repair_loop``, with the workflow's caller."""
         value: T = run(self._text(messages, validate, model, options)).unwrap()
         return value
 
@@ -174,7 +179,7 @@ class Context(_Shared):
 
 
 class AsyncContext(_Shared):
-    """The ``ctx`` of an ``async def`` node, whose calls and effects are awaited."""
+    """The ``ctx`` of an ``async def`` node: a ``Context`` whose calls and effects are awaited."""
 
     _io = SUSPENDING
 

@@ -237,6 +237,7 @@ class Dag:
         return attachments.of_run(self.get_run(run_id), name, store)
 
     def diff(self, first: str | Run, second: str | Run) -> compare.RunDiff:
+        """Which results differ between two runs, and what each run cost."""
         ids = (run if isinstance(run, str) else run.run_id for run in (first, second))
         return compare.diff(*map(self.get_run, ids))
 
@@ -247,6 +248,7 @@ class Dag:
         return run_profile(Run(self.state, run_id))
 
     def get_run(self, run_id: str) -> Run:
+        """Read a stored run."""
         return Run(self.state, run_id, Classes([node.body for node in self._nodes().values()]))
 
     def runs(self) -> list[Run]:

@@ -38,6 +38,8 @@ class NodeForecast(NamedTuple):
 
 @dataclass(frozen=True)
 class Forecast:
+    """What a run would do, by node and in total. ``new_targets`` would send a request."""
+
     nodes: Mapping[str, NodeForecast]
     new_targets: list[str]
     failures: Mapping[str, str]

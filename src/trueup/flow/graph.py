@@ -33,14 +33,14 @@ _NAME = re.compile(r"\w[\w-]*")
 
 
 class NodeOptions(TypedDict, total=False):
-    """See docs/workflows.md."""
+    """The options of a node, a map or a scan. See docs/workflows.md."""
 
-    deps: Ref | Sequence[Ref] | Mapping[str, Ref]
-    prompt_specs: Sequence[PromptSpec]
-    params: Mapping[str, Any]
-    retry: RetryPolicy | None
-    cache: Cache
-    external_fingerprint: Any
+    deps: Ref | Sequence[Ref] | Mapping[str, Ref]  # dependencies beyond its parameters
+    prompt_specs: Sequence[PromptSpec]  # the prompts that ctx.resolve_prompt can give
+    params: Mapping[str, Any]  # defaults for ctx.params
+    retry: RetryPolicy | None  # retry on a later resume, in place of the caller's retries
+    cache: Cache  # "auto" stores and reuses the result of a slow, pure body (default: "off")
+    external_fingerprint: Any  # a value or function for what a cached body reads past ctx
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ _AS_WRITTEN = ("seconds", "due", "reads", "writes", "effects", "attachments")
 
 
 class Profile(TypedDict):
+    """JSON data, in the format that docs/report.md gives."""
+
     format: int
     flow: str
     nodes: dict[str, Data]

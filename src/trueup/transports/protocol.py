@@ -29,7 +29,8 @@ class Transport(Protocol):
 class AsyncTransport(Protocol):
     """Without this, async calls run ``send`` in a thread."""
 
-    async def asend(self, request: Request) -> Reply: ...
+    async def asend(self, request: Request) -> Reply:
+        """``send``, without blocking the event loop."""
 
 
 class StreamingTransport(Protocol):
@@ -38,15 +39,18 @@ class StreamingTransport(Protocol):
     Without these, a stream gets its reply in one piece.
     """
 
-    def stream(self, request: Request) -> Generator[str | Reply, None, None]: ...
+    def stream(self, request: Request) -> Generator[str | Reply, None, None]:
+        """For sync calls."""
 
-    def astream(self, request: Request) -> AsyncGenerator[str | Reply, None]: ...
+    def astream(self, request: Request) -> AsyncGenerator[str | Reply, None]:
+        """For async calls."""
 
 
 class NativeTransport(Protocol):
     """Without this, or if it gives ``None``, only the format section describes the type."""
 
-    def native(self, route: Route, output: Target[Any]) -> Native | None: ...
+    def native(self, route: Route, output: Target[Any]) -> Native | None:
+        """How the provider of ``route`` is to enforce ``output``."""
 
 
 class BatchAPI(Protocol):
@@ -73,6 +77,8 @@ class BatchAPI(Protocol):
 
 
 class BatchTransport(Protocol):
+    """Without this, ``call_many(batch=True)`` is refused."""
+
     def batch_api(self, route: Route) -> BatchAPI:
         """Raises ``ConfigError`` if the provider has none."""
         ...
