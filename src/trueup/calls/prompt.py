@@ -8,6 +8,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from trueup.bounded import read_bounded
 from trueup.errors import ConfigError
 from trueup.messages import Attachment, Message, Role
 
@@ -97,9 +98,7 @@ def _part(part: Any) -> str | Attachment:
 
 def _attach(path: Path) -> Attachment:
     try:
-        if path.stat().st_size > MAX_ATTACHMENT:
-            raise ConfigError(f"it is larger than {MAX_ATTACHMENT >> 20} MiB.")
-        return Attachment(path.read_bytes())
+        return Attachment(read_bounded(path, MAX_ATTACHMENT))
     except OSError as error:
         raise ConfigError(f"Cannot attach {path}: {error.strerror}.") from error
     except ConfigError as error:

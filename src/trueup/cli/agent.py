@@ -22,6 +22,7 @@ from typing import Any
 
 from trueup import credentials
 from trueup.agents import AgentEvent, Cancel, Session, agent, cli_invoker, pi_invoker
+from trueup.bounded import read_bounded
 from trueup.calls.modes import MODES
 from trueup.cli import inputs
 from trueup.cli.output import as_data, inert, one_line, print_json, report
@@ -159,7 +160,7 @@ def _servers(file: str) -> Any:
 
 def _read(file: str) -> Any:
     try:
-        return json.loads(Path(file).read_bytes())
+        return json.loads(read_bounded(file, inputs.MAX_JSON_FILE))
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot read {file} as JSON: {error}") from error
 

@@ -13,11 +13,13 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
+from trueup.bounded import read_bounded
 from trueup.errors import ConfigError
 from trueup.settings import load_settings
 from trueup.store.files import FileStore
 
 MAX_INPUT = 100 << 20
+MAX_JSON_FILE = 16 << 20
 PIPE_PATIENCE = 3.0
 TEST_RECORDINGS = "tests/recordings"
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -61,7 +63,7 @@ def load_output(spec: str) -> Any:
     if colon and name.isidentifier() and not os.path.exists(spec):
         return _import(where, name)
     try:
-        schema = json.loads(_decoded(Path(spec).read_bytes(), spec))
+        schema = json.loads(_decoded(read_bounded(spec, MAX_JSON_FILE), spec))
     except OSError as error:
         raise ConfigError(
             f"Cannot read the schema {spec}: {error.strerror}. Give a file or module:Type."

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
+from trueup.bounded import read_bounded
 from trueup.errors import ConfigError
 from trueup.evals import tables
 from trueup.flow.values import digest
@@ -90,9 +91,7 @@ def load_examples(path: str | os.PathLike[str], model: type[BaseModel] | None = 
     if suffix not in (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt"):
         raise ConfigError(f"Cannot read examples from {file}. Save them as .jsonl, .json or .csv.")
     try:
-        if file.stat().st_size > MAX_FILE:
-            raise ConfigError(f"{file} is larger than {MAX_FILE >> 20} MiB. Take a sample of it.")
-        text = decode_text(file.read_bytes(), file)
+        text = decode_text(read_bounded(file, MAX_FILE), file)
     except OSError as error:
         raise ConfigError(f"Cannot read the examples in {file}: {error.strerror}.") from None
     try:

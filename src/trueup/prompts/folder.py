@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from trueup.attempts import quote
+from trueup.bounded import read_bounded
 from trueup.prompts.material import inject
 from trueup.prompts.spec import PromptAxis, PromptMaterial, PromptSpec, Source
 from trueup.prompts.template import PromptError, check_slots, render_template
@@ -64,9 +65,7 @@ class PromptFolder:
         try:
             if not path.resolve().is_relative_to(self.path.resolve()):
                 raise PromptError(f"{path} is a link that leads out of the prompt folder.")
-            if path.stat().st_size > MAX_FILE:
-                raise PromptError(f"{path} is larger than {MAX_FILE >> 20} MiB.")
-            return decode_text(path.read_bytes(), path)
+            return decode_text(read_bounded(path, MAX_FILE), path)
         except OSError as error:
             raise PromptError(f"Cannot read the prompt file {path}: {error.strerror}.") from None
 
