@@ -64,12 +64,57 @@ def test_a_file_is_read_as_people_save_it_and_text_stays_text(name, text):
         ("a.csv", "# Exported, today\ntext,code\na,b\n", "line 1: this may be a title"),
         ("a.csv", "Tickets, May\n\ntext,code\na,b\n", "line 1: this may be a title"),
         ("a.xlsx", "", "Save them as"),
+        ("a.csv", "text,size\na,1\nb,4\nTotal,5\n", "line 4: this looks like a row of totals"),
+        ("a.csv", "id,text,size\n1,a,1\n2,b,4\nAverage:,,2.5\n", "line 4.*totals"),
+        ("a.csv", "text;size\na;1,5\nb;4\nc;2\n;7,5\n", "line 5.*totals"),
+        ("a.csv", "text,x,y\na,1,2\nb,4,2\nc,2,2\nGesamt,7,6\n", "line 5.*totals"),
+        ("a.csv", "text,weight\n,kg\na,1\nb,4\n", "line 2: this looks like units"),
+        ("a.csv", "About,Values\ntext,size\nToo late,1\nToo dear,4\n", "line 2.*second header"),
+        ("a.csv", "text,weight\n(words),(kg)\na,1\nb,4\nTotal,5\n", "line 2.*units"),
+        ("a.csv", "T-1,Late\nT-2,Early\n", "line 1: 'T-1'.*must name the columns"),
+        ("a.csv", "Too late,slow\nToo dear,price\nNot here,slow\n", "line 1: 'slow'"),
+        ("a.csv", "Who wrote it?,Ann\nWhere is it?,Rome\n", "line 1.*must name the columns"),
     ],
     ids=lambda value: str(value)[:30],
 )
 def test_an_ambiguous_file_gets_a_message_that_names_the_cause(name, text, cause):
     with pytest.raises(ConfigError, match=f"{name}.*{cause}"):
         loaded(name, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "text,spam\nBuy it now,spam\nSee you soon,ham\n",
+        "word,kind\nrun,verb\ntotal,noun\n",
+        "text,label\na,0\nb,1\nc,1\nd,2\n",
+        "text,size\nLate,n/a\nEarly,4\nLost,5\n",
+        "q1,2024 sales\nyes,10\nno,20\n",
+        "Name,What went wrong?\nAnn,It broke.\nBo,It was late.\n",
+    ],
+)
+def test_an_example_that_resembles_a_header_units_or_totals_is_kept(text):
+    assert len(loaded("a.csv", text)) == text.count("\n") - 1
+
+
+def test_a_missing_header_does_not_leave_every_example_the_defaults():
+    class Note(BaseModel):
+        text: str = ""
+
+    with pytest.raises(ConfigError, match="line 1: no column is a field of Note"):
+        loaded("a.csv", "Late\nEarly\n", Note)
+
+
+@pytest.mark.parametrize(("score", "failures"), [(1e100, 0), (1.7e308, 150)])
+def test_no_score_overflows_the_statistics(score, failures):
+    variants = [Variant("up", lambda n, ctx: 1), Variant("down", lambda n, ctx: -1)]
+    report = bench(variants, range(150), lambda n, sign: sign * score * (1 - n / 1000))
+    down = report.variants["down"]
+    assert sum(down.metric_failures.values()) == failures
+    if failures:
+        assert "A score must lie within" in report.notes[0]
+    else:
+        assert -2 * score < down.difference.low < down.difference.high < -score
 
 
 def test_a_model_gives_csv_its_types():

@@ -40,6 +40,7 @@ Subject: TypeAlias = Callable[[Any, "CellContext"], Any]
 Metric: TypeAlias = Callable[[Any, Any], Any]
 
 MAX_MESSAGE = 1000
+MAX_SCORE = 1e100  # the statistics sum squares, which must stay finite
 _NOT_ASKED = frozenset({"budget", "cache_miss", "cancelled"})
 _DOOMING = DOOMING | {"cli_missing", "cli_version"}
 UNANSWERED = TRANSIENT_KINDS | _DOOMING
@@ -55,6 +56,8 @@ class Judgment:
     def __post_init__(self) -> None:
         if not isinstance(self.score, SupportsFloat) or not math.isfinite(self.score):
             raise ValueError(f"A score must be a finite number, not {self.score!r:.60}.")
+        if abs(float(self.score)) > MAX_SCORE:
+            raise ValueError(f"A score must lie within ±{MAX_SCORE}, not {self.score!r:.60}.")
         object.__setattr__(self, "score", float(self.score))
         object.__setattr__(self, "feedback", _storable(str(self.feedback or "")))
 
@@ -75,6 +78,8 @@ class CellContext:
 
 
 class Failure(NamedTuple):
+    """Why a cell has no score of its own."""
+
     kind: str
     message: str
 

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias, get_args
 from pydantic import BaseModel
 
 from trueup.errors import ConfigError
+from trueup.evals import strays
 
 Table: TypeAlias = list[tuple[int, list[str]]]  # each row with the line that it starts on
 
@@ -35,13 +36,14 @@ def rows(text: str, model: type[BaseModel] | None) -> Iterator[tuple[str, dict[s
     names = _names(top, [_field(cell.strip(), model) for cell in header])
     _refuse_title(table)
     _refuse_misspelt(top, names, model)
+    body = [(line, row) for line, row in body if row != header or len(row) == 1]  # joined files
+    _refuse_strays(top, names, body, model)
+    width = _width(names)
     for line, row in body:
-        if row == header and len(row) > 1:  # files were joined
-            continue
-        if len(row) < _width(names) or any(map(str.strip, row[len(names) :])):
+        if len(row) < width or any(map(str.strip, row[len(names) :])):
             raise ConfigError(
                 f"line {line}: this row has {len(row)} values, and the header on line {top} has "
-                f"{_width(names)}. Put values that hold {delimiter!r} in quotes, and remove any "
+                f"{width}. Put values that hold {delimiter!r} in quotes, and remove any "
                 "title or notes."
             )
         pairs = list(zip(names, row, strict=False))
@@ -116,6 +118,36 @@ def _refuse_misspelt(line: int, names: list[str], model: type[BaseModel] | None)
             raise ConfigError(
                 f"line {line}: the column {name!r} may stand for the field {meant[0]!r}. Rename it."
             )
+
+
+def _refuse_strays(top: int, names: list[str], body: Table, model: type[BaseModel] | None) -> None:
+    """Each would add an example that is none, or lose one."""
+    if not body:
+        return
+    cells, fields = [row for _, row in body], _fields(model)
+    is_named = not set(fields).isdisjoint(names)
+    if not is_named and (value := strays.value_in(names, cells)):
+        raise ConfigError(
+            f"line {top}: {value!r:.60} looks like the values under it. The first row must name "
+            "the columns: add such a row, or rename this column."
+        )
+    if model and not is_named and _ignores_others(model):
+        raise ConfigError(
+            f"line {top}: no column is a field of {model.__name__}. The first row must name the "
+            f"columns: {', '.join(fields)}."
+        )
+    advice = "Remove it, or if it is an example, save the file as JSON Lines."
+    if strays.has_units(cells):
+        raise ConfigError(f"line {body[0][0]}: this looks like units or a second header. {advice}")
+    if strays.has_totals(cells):
+        raise ConfigError(f"line {body[-1][0]}: this looks like a row of totals. {advice}")
+
+
+def _ignores_others(model: type[BaseModel]) -> bool:
+    """Whether a row with none of its fields would pass, as an example of nothing but defaults."""
+    return model.model_config.get("extra") != "allow" and not any(
+        field.is_required() or field.validation_alias for field in model.model_fields.values()
+    )
 
 
 def _fields(model: type[BaseModel] | None) -> list[str]:
