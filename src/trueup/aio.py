@@ -216,7 +216,7 @@ async def agent(prompt: Prompt, *, output: Mapping[str, Any], **options: Any) ->
 async def agent(
     prompt: Prompt, *, output: Any = None, extra_check: Any = None, **options: Any
 ) -> Any:
-    """``trueup.agent``. Cancelling the task stops it, with the result as the error's ``.result``."""
+    """``trueup.agent``. Cancelling stops it, and the ``CancelledError`` has its ``.result``."""
     from trueup.agents.step import AgentStep
     from trueup.agents.task import Task
 

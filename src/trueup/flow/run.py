@@ -45,7 +45,7 @@ def runs_of(state: State, flow: str | None = None) -> Iterator[Run]:
 
 
 class Run:
-    """A snapshot of the run ``run_id`` of the workflow ``flow``. Each part is read when it is first used.
+    """A snapshot of the run ``run_id`` of the workflow ``flow``. Each part is read on first use.
 
     ``errors`` holds the exceptions behind ``failures``, if they were raised in this process.
     """
