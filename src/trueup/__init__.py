@@ -89,6 +89,7 @@ if TYPE_CHECKING:
     from trueup.result import Result as Result
     from trueup.store.disk_cache import DiskCacheStore as DiskCacheStore
     from trueup.store.files import FileStore as FileStore
+    from trueup.store.postgres.store import PostgresStore as PostgresStore
     from trueup.store.protocol import Store as Store
     from trueup.transports import (
         HTTPTransport as HTTPTransport,
@@ -117,6 +118,7 @@ _MODULES = {
     "result": "Result",
     "store.disk_cache": "DiskCacheStore",
     "store.files": "FileStore",
+    "store.postgres.store": "PostgresStore",
     "store.protocol": "Store",
     "transports": "HTTPTransport LiteLLMTransport StdlibTransport Transport",
     "usage": "Usage",

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from trueup.errors import ConfigError
 
 STATE = ".trueup"
+STORE_VARIABLE = "TRUEUP_STORE"
 
 
 class Settings(NamedTuple):

@@ -9,16 +9,26 @@ import diskcache
 import pytest
 
 from support.calls import GOOD, VALUE, Verdict, awaited, scripted
-from trueup import CorruptRecord, DiskCacheStore, FileStore, aio, call_validated, try_validated
+from trueup import (
+    CorruptRecord,
+    DiskCacheStore,
+    FileStore,
+    PostgresStore,
+    aio,
+    call_validated,
+    try_validated,
+)
 
 
-@pytest.fixture(params=["files", "durable files", "files without links", "diskcache"])
+@pytest.fixture(params=["files", "durable files", "files without links", "diskcache", "postgres"])
 def store(request, tmp_path, monkeypatch):
     def refuse(*_):
         raise PermissionError("this file system has no hard links")
 
     if request.param == "files without links":
         monkeypatch.setattr(os, "link", refuse)
+    if request.param == "postgres":
+        return PostgresStore(request.getfixturevalue("postgres").database())
     if request.param == "diskcache":
         return DiskCacheStore(tmp_path / "store")
     return FileStore(tmp_path / "store", durable=request.param == "durable files")

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from trueup.calls.copies import OnePerProcess
 from trueup.calls.estimate import Estimate, Estimator
 from trueup.calls.io import IO, Place, can_wait_for, place_of, promise
 from trueup.calls.options import count, non_negative
@@ -39,7 +40,7 @@ class Hold:
     capped: bool = False
 
 
-class Budget(ForkSafe):
+class Budget(OnePerProcess, ForkSafe):
     """The most that all callers sharing this may spend, in dollars, tokens or both.
 
     Each request sets aside the most it is likely to take, and waits while that does not fit
@@ -67,6 +68,13 @@ class Budget(ForkSafe):
         self._smallest = 0  # the input of the smallest request so far
         self._line = Turnstile(1)  # only the first in line is woken when there is room
         super().__init__()
+        self._be_known()
+
+    def _arguments(self) -> tuple[object, ...]:
+        return self.usd, self.tokens, self.price
+
+    def __getstate__(self) -> None:
+        return None
 
     def _start_afresh(self) -> None:
         self._lock = threading.Lock()

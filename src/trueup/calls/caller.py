@@ -14,6 +14,7 @@ from trueup.calls.meter import Meter
 from trueup.calls.options import CallOptions, checked_seed, count, seconds
 from trueup.errors import ConfigError
 from trueup.evidence import EvidencePolicy, Level, policy_of
+from trueup.store.address import StoreOrAddress, open_store
 from trueup.store.files import FileStore
 from trueup.usage import Usage
 
@@ -43,7 +44,7 @@ class LLMCaller:
         seed: int | str | None = None,
         mode: modes.Mode | None = None,
         *,
-        store: Store | None = None,
+        store: StoreOrAddress | None = None,
         retries: int = 3,
         timeout: float | timedelta = 600,
         limit: Limit | None = None,
@@ -61,7 +62,7 @@ class LLMCaller:
         self.transport = _conforming(transport, "transport", "resolve", "send")
         self.store: Store | None = None if cache_dir is None else FileStore(cache_dir)
         if store is not None:
-            self.store = _conforming(store, "store", "get", "swap", "names")
+            self.store = open_store(store)
         self.seed = checked_seed(seed)
         self.mode = None if mode is None else modes.checked(mode)
         self.retries = count("retries", retries)

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from dataclasses import dataclass
 
+from trueup.calls.copies import OnePerProcess
 from trueup.calls.estimate import Estimate, Estimator
 from trueup.calls.io import IO, Place
 from trueup.calls.options import count, positive
@@ -29,7 +30,7 @@ class Slot:
     tokens: int | None = None  # while it counts against the minute
 
 
-class Limit(ForkSafe):
+class Limit(OnePerProcess, ForkSafe):
     """Requests and tokens per minute, and requests at once, for all callers that share it.
 
     Requests are spaced evenly, as providers enforce a minute's limit over shorter spans too.
@@ -49,6 +50,13 @@ class Limit(ForkSafe):
         self._window: deque[Slot] = deque()
         self._tokens = 0
         super().__init__()
+        self._be_known()
+
+    def _arguments(self) -> tuple[object, ...]:
+        return self.rpm, self.tpm, self.concurrency
+
+    def __getstate__(self) -> None:
+        return None
 
     def _start_afresh(self) -> None:
         self._lock = threading.Lock()

@@ -33,7 +33,7 @@ from trueup.flow.prepared import Flow, checked_params
 from trueup.flow.profile import Profile, declared_profile, run_profile
 from trueup.flow.run import Run, runs_of
 from trueup.flow.state import State
-from trueup.store.protocol import Store
+from trueup.store.address import StoreOrAddress, database_of, open_store
 from trueup.store.receipts import Action
 
 F = TypeVar("F", bound=Body)
@@ -46,9 +46,9 @@ class Dag:
 
     Files are named from ``root``, and prompt files from ``prompts`` under it. ``name`` tells
     workflows apart in a project, and is by default that of the file with the first node. Runs
-    are kept in ``state``, by default the project's ``.trueup/``. The decorators return the
-    function unchanged. ``agent_slots`` bounds the agents that run at once in the project, and
-    ``evidence`` says how much is stored.
+    are kept in ``state``, by default the caller's store if that is shared, or else the project's
+    ``.trueup/``. The decorators return the function unchanged. ``agent_slots`` bounds the agents
+    that run at once in the project, and ``evidence`` says how much is stored.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class Dag:
         name: str | None = None,
         params: Mapping[str, Any] | None = None,
         prompts: str | os.PathLike[str] = "prompts",
-        state: Store | None = None,
+        state: StoreOrAddress | None = None,
         agent_slots: int | None = None,
         evidence: EvidencePolicy | Level | None = None,
     ) -> None:
@@ -67,12 +67,14 @@ class Dag:
             raise GraphError(f"A Dag takes an LLMCaller, not a {type(caller).__name__}.")
         if not all(isinstance(path, str | os.PathLike) for path in (root, prompts)):
             raise GraphError(f"root and prompts must be paths, not {root!r} and {prompts!r}.")
-        if state is not None and not hasattr(state, "swap"):
-            raise GraphError(f"state must be a Store, such as a FileStore, not {state!r:.60}.")
+        if state is not None and not (hasattr(state, "swap") or isinstance(state, str | Path)):
+            raise GraphError(f"state must be a Store, a folder or a URL, not {state!r:.60}.")
+        if state is None and caller is not None and database_of(caller.store):
+            state = caller.store
         self.caller, self._name = caller, name
         self.root = Path(os.path.realpath(os.path.expanduser(root)))
         self.params = checked_params(params)
-        self.state = State.local(self.root) if state is None else State.on(state)
+        self.state = State.local(self.root) if state is None else State.on(open_store(state))
         self.agent_slots = None if agent_slots is None else count("agent_slots", agent_slots, 1)
         self.evidence = policy_of(evidence)
         self._declared = Declarations(self.root / prompts)

@@ -45,6 +45,11 @@ class Folder:
     def __str__(self) -> str:
         return f"{self.store}/{self.prefix.rstrip('/')}"
 
+    def __getattr__(self, name: str) -> Any:
+        if name in ("shared", "shared_database", "identity"):  # of a PostgresStore
+            return getattr(self.store, name)
+        raise AttributeError(name)
+
     def get(self, name: str) -> bytes | None:
         return self.store.get(self.prefix + name)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -12,6 +13,8 @@ _SCRATCH = ".scratch"  # unfinished files and the lock; it ignores itself in git
 _READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _CHUNK = 1 << 16
+# Also a URL that went through Path, and libpq's other form: a folder's name would show the password.
+_URL = re.compile(r"\s*[a-zA-Z][\w+.-]+://|(.*/)?postgres(ql)?:/|(.*\s)?password\s*=")
 
 
 class FileStore:
@@ -26,6 +29,8 @@ class FileStore:
     ) -> None:
         if not isinstance(path, str | os.PathLike):
             raise ConfigError(f"A folder must be text or a Path, not {path!r:.60}.")
+        if is_url(os.fspath(path)):
+            raise ConfigError("A folder is wanted here, not a URL. Give a URL as text, in store=.")
         self.path = os.path.abspath(os.path.expanduser(path))
         self.durable = durable
         self.private = private
@@ -121,6 +126,10 @@ class FileStore:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
+
+
+def is_url(address: str) -> bool:
+    return _URL.match(address) is not None
 
 
 def make_ignored(folder: str | os.PathLike[str], mode: int = 0o777) -> None:

@@ -11,10 +11,9 @@ from trueup import credentials
 from trueup.evidence import FULL, EvidencePolicy
 from trueup.store import shelf
 from trueup.store.key import Key
+from trueup.store.likeness import Request, candidates, words_of
 from trueup.store.protocol import Store
 from trueup.store.retention import retained_request
-
-Request = dict[str, Any]
 
 MAX_COMPARED_LINES = 400  # difflib is quadratic
 MAX_SHOWN_LINES = 40
@@ -22,10 +21,10 @@ MAX_WIDTH = 140
 
 
 def explain_miss(store: Store, key: Key, evidence: EvidencePolicy = FULL) -> str:
-    """Reads each recording once, and holds one at a time."""
+    """Holds one recording at a time."""
     asked = credentials.scrub_data(retained_request(key.request, evidence))
-    words = _words(asked)
-    others = (recording for recording in shelf.readable(store) if recording.key != key.digest)
+    words = words_of(asked)
+    others = shelf.readable(store, (k for k in candidates(store, asked) if k != key.digest))
     nearest = min(others, key=lambda other: _distance(asked, words, other.request), default=None)
     if nearest is None:
         return f"There are no other recordings in {store}."
@@ -45,7 +44,7 @@ def difference(old: Request, new: Request) -> tuple[list[str], list[str]]:
 
 
 def distance(one: Request, other: Request) -> float:
-    return _distance(one, _words(one), other)
+    return _distance(one, words_of(one), other)
 
 
 def _changed(asked: Request, other: Request) -> list[str]:
@@ -54,16 +53,12 @@ def _changed(asked: Request, other: Request) -> list[str]:
     return [name for name in fields if json.dumps(asked.get(name)) != json.dumps(other.get(name))]
 
 
-def _words(request: Request) -> set[str]:
-    return {word for turn in request["messages"] for word in str(turn["content"]).split()}
-
-
 def _distance(asked: Request, words: set[str], other: Request) -> float:
     """The same prompt with other settings is nearer than another prompt with the same ones."""
     changed = _changed(asked, other)
     distance = 0.1 * len(changed)
     if "messages" in changed:
-        theirs = _words(other)
+        theirs = words_of(other)
         distance += 1.25 - len(words & theirs) / (len(words | theirs) or 1)
     return distance
 

@@ -60,9 +60,9 @@ def load(store: Store, key: str) -> Recording | None:
     return None if data is None else decode(data, key, locate(store, key))
 
 
-def readable(store: Store) -> Iterator[Recording]:
-    """Every recording but the damaged ones."""
-    for key in keys(store):
+def readable(store: Store, among: Iterable[str] | None = None) -> Iterator[Recording]:
+    """Every recording, or those of some keys, but the damaged ones."""
+    for key in keys(store) if among is None else among:
         try:
             recording = load(store, key)
         except StoreError:

@@ -1,0 +1,1 @@
+"""The shared store: entries, heartbeats and ledgers in one PostgreSQL database."""

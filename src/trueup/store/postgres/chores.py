@@ -1,0 +1,66 @@
+"""Work in the background, on a thread that lives only while there is some."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+
+from trueup.errors import StoreError
+
+RETRY = 0.1
+
+
+class Chore:
+    """Once started, calls ``work`` every ``interval`` seconds for as long as ``is_needed()``."""
+
+    def __init__(
+        self, interval: float, work: Callable[[], object], is_needed: Callable[[], object]
+    ) -> None:
+        self._interval, self._work, self._is_needed = interval, work, is_needed
+        self._lock = threading.Lock()
+        self._is_running = False
+
+    def start(self) -> None:
+        with self._lock, suppress(RuntimeError):  # no thread starts while the interpreter exits
+            if not self._is_running:
+                threading.Thread(target=self._repeat, name="trueup-postgres", daemon=True).start()
+                self._is_running = True
+
+    def _repeat(self) -> None:
+        while True:
+            time.sleep(self._interval)
+            with self._lock:
+                if not self._is_needed():
+                    self._is_running = False
+                    return
+            with suppress(StoreError):
+                self._work()
+
+
+class Backlog:
+    """Writes that nobody waits for. Each is tried until it succeeds, so it must bear repeating."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._works: dict[Hashable, list[Callable[[], object]]] = {}
+        self._chore = Chore(RETRY, self.catch_up, self.__bool__)
+
+    def __bool__(self) -> bool:
+        return bool(self._works)
+
+    def add(self, key: Hashable, work: Callable[[], object]) -> None:
+        """It takes the place of earlier work under the same key."""
+        with self._lock:
+            self._works[key] = [work]  # a new list, to tell it from the same work added before
+        self._chore.start()
+
+    def catch_up(self) -> None:
+        """Do now what can be done."""
+        for key, entry in self._works.copy().items():
+            with suppress(StoreError):
+                entry[0]()
+                with self._lock:
+                    if self._works.get(key) is entry:
+                        del self._works[key]
