@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PEERS := .tools/peers
 
-.PHONY: demo test matrix soak lint model fetch-model fetch-agents fetch-servers bench fuzz
+.PHONY: demo test matrix soak lint model fetch-model fetch-agents fetch-servers bench reference fuzz
 
 demo: $(VENV)/.core  ## Replay the ticket demo. With MODEL=provider/name it goes live.
 	@$(BIN)/python examples/tickets/extract.py $(MODEL)
@@ -40,6 +40,9 @@ fetch-servers:  ## Install a private nats-server for the tests.
 
 bench: $(VENV)/.dev $(PEERS)/.installed  ## Measure calls beside the peers. bench/ has more.
 	$(BIN)/python bench/peers.py --python $(BIN)/python $(PEERS)/bin/python $(ARGS)
+
+reference: .venv/.dev  ## Write docs/api.md and docs/commands.md from the code.
+	$(BIN)/python scripts/reference.py
 
 fuzz: $(VENV)/.dev  ## Fuzz the reply reader for three minutes.
 	$(INSTALL) atheris
