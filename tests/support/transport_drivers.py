@@ -9,6 +9,7 @@ import pytest
 from trueup.errors import ProviderError
 from trueup.messages import Message, Request
 from trueup.transports import HTTPTransport, StdlibTransport
+from trueup.transports.engines.on_httpx import HttpxEngine
 
 MODELS = {
     "chat": "openai/m",
@@ -31,6 +32,13 @@ def failure(call, *args, **fields):
     return caught.value
 
 
+class OnHttpx(HTTPTransport):
+    """Sends as the default transport does while a mock or a tracer has patched httpx."""
+
+    def _new_engine(self, blocking):
+        return HttpxEngine() if blocking else super()._new_engine(blocking)
+
+
 class Driver:
     """All async calls of one driver run on one event loop."""
 
@@ -44,6 +52,7 @@ class Driver:
             # Not verifying spares loading the CAs; these clients meet only plain HTTP.
             self.client = options["http_client"] = kind(verify=False, follow_redirects=True)
         kind = StdlibTransport if "stdlib" in engine else HTTPTransport
+        kind = OnHttpx if engine == "httpx" else kind
         self.transport = transport or kind(**options)
 
     def request(self, prompt="hi", **fields):

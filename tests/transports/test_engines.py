@@ -1,6 +1,7 @@
 """What every engine promises about time, size, connections, TLS and proxies."""
 
 import asyncio
+import functools
 import json
 import ssl
 import threading
@@ -9,6 +10,7 @@ from http.server import BaseHTTPRequestHandler
 
 import httpx
 import pytest
+import respx
 import trustme
 
 from support.local_model import free_port
@@ -227,6 +229,33 @@ def test_the_environments_proxy_is_used_unless_exempt(
         monkeypatch.setenv("NO_PROXY", "example.invalid,127.0.0.1")
         assert drive(engine, base_url=target.url).send().text == "ok"
         assert len(proxy.heads) == 1
+
+
+def test_a_mock_of_httpx_gets_the_default_transports_requests_while_it_is_on(server):
+    transport = HTTPTransport(base_url=server.url)
+    request = request_for(transport, "openai/m")
+    assert transport.send(request).text == "ok"
+    with respx.mock:
+        route = respx.post(url__startswith=server.url).respond(json=Chat.body(Answer("mocked")))
+        assert transport.send(request).text == "mocked"
+        route.side_effect = httpx.ConnectError
+        assert failure(transport.send, request).kind == "connection"
+    assert transport.send(request).text == "ok"
+    assert len(server.seen) == 2
+
+
+def test_a_tracer_of_httpx_sees_the_default_transports_requests(server, monkeypatch):
+    seen, original = [], httpx.HTTPTransport.handle_request
+
+    @functools.wraps(original)
+    def traced(self, request):
+        seen.append(request.url.path)
+        return original(self, request)
+
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", traced)
+    with HTTPTransport(base_url=server.url) as transport:
+        assert transport.send(request_for(transport, "openai/m")).text == "ok"
+    assert seen == ["/v1/chat/completions"]
 
 
 def test_a_given_client_carries_sync_and_async_calls():

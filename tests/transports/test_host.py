@@ -44,13 +44,20 @@ def test_resolving_loads_no_http_library(kind, server):
     assert output(kind, server, code) == []
 
 
-def test_the_stdlib_transport_needs_no_other_http_library(server):
+@both
+def test_a_sync_call_needs_no_other_http_library(kind, server):
     code = """
     print(transport.send(request()).text, *{"httpx", "aiohttp", "certifi"} & set(sys.modules) - old)
     """
-    assert output(
-        "StdlibTransport", server, "old = set(sys.modules)" + code.replace("    ", "")
-    ) == ["ok"]
+    assert output(kind, server, "old = set(sys.modules)" + code.replace("    ", "")) == ["ok"]
+
+
+def test_importing_httpx_does_not_move_calls_onto_it(server):
+    code = """
+    import httpcore, httpx
+    print(transport.send(request()).text, "trueup.transports.engines.on_httpx" in sys.modules)
+    """
+    assert output("HTTPTransport", server, code) == ["ok", "False"]
 
 
 @both

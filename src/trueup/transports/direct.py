@@ -141,11 +141,11 @@ def _adapt(output: Target[Any], subset: str, shown: bool) -> Native | None:
 
 
 class HTTPTransport(_DirectTransport):
-    """Reaches ``provider/name`` models over httpx, and over aiohttp for async calls.
+    """Reaches ``provider/name`` models over ``http.client``, and over aiohttp for async calls.
 
     ``base_url`` sends every request to that server, and ``endpoint`` names it in recordings.
     A key from the environment goes there only if ``api_key_env`` names it. ``native=False``
-    never asks the server to enforce a schema. ``http_client`` replaces both libraries' clients.
+    never asks the server to enforce a schema. ``http_client``, from httpx, replaces both.
     """
 
     _client: httpx.Client | httpx.AsyncClient | None = None
@@ -184,16 +184,16 @@ class HTTPTransport(_DirectTransport):
 
             return engine_for(self._client, blocking)
         if blocking:
-            from trueup.transports.engines.on_httpx import HttpxEngine
+            from trueup.transports.engines.default import DefaultEngine
 
-            return HttpxEngine()
+            return DefaultEngine()
         from trueup.transports.engines.on_aiohttp import AiohttpEngine
 
         return AiohttpEngine()
 
 
 class StdlibTransport(_DirectTransport):
-    """``HTTPTransport`` on the standard library alone: the least CPU per sync call."""
+    """``HTTPTransport`` on the standard library alone, with threads for async calls."""
 
     def _new_engine(self, blocking: bool) -> Engine:
         if blocking:

@@ -1,4 +1,4 @@
-"""The default engine of sync calls, on httpx's transport layer.
+"""The engine of sync calls while httpx is patched, on its transport layer.
 
 Each connection has an httpx transport of its own, because httpx's pool looks at every
 connection for every request.
