@@ -38,8 +38,9 @@ fetch-agents:  ## Install pinned private copies of the agent CLIs for the tests.
 fetch-servers:  ## Install a private nats-server for the tests.
 	scripts/nats_server.sh
 
-bench: $(VENV)/.dev $(PEERS)/.installed  ## Measure calls beside the peers. bench/ has more.
-	$(BIN)/python bench/peers.py --python $(BIN)/python $(PEERS)/bin/python $(ARGS)
+bench: $(VENV)/.dev $(PEERS)/.installed .tools/valkey  ## Measure every feature beside its peers.
+	-@test -x .tools/agents/bin/claude || $(PYTHON) scripts/agent_clis.py
+	$(BIN)/python bench/run.py $(ARGS)
 
 reference: .venv/.dev  ## Write docs/api.md and docs/commands.md from the code.
 	$(BIN)/python scripts/reference.py
@@ -62,3 +63,8 @@ $(PEERS)/.installed: bench/requirements.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install --quiet --requirement $<
 	@touch $@
+
+# Without it the benchmark still runs, and says which rows it could not measure.
+.tools/valkey:
+	-command -v valkey-server || \
+	  micromamba create -qy -p $(CURDIR)/$@ --override-channels -c conda-forge valkey-server
