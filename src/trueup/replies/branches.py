@@ -118,7 +118,7 @@ def _twin(union: Shape, chosen: Shape, fitted: Any) -> Shape | None:
     """Another class with the same fields, which the model may as well have meant."""
     if union.check is None or union.ordered:
         return None
-    for index in union.twins.get(chosen, ()):
+    for index in union.twins(chosen):
         text = dump(fitted)
         with suppress(ValidationError):
             if union.check(index, text) != union.check(union.branches.index(chosen), text):

@@ -31,7 +31,7 @@ def respelt(key: str, record: Shape) -> str | None:
     """The record's key that differs from this one only in case and separators."""
     if record.strict or not fold(key) or re.search(r"[+#%<>!=]|^[-_$@]", key):
         return None
-    matches = [name for name in record.slots if fold(name) == fold(key)]
+    matches = record.spellings.get(fold(key), ())
     return matches[0] if len(matches) == 1 else None
 
 

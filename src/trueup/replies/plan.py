@@ -25,7 +25,7 @@ def plan_for(target: Target[Any]) -> Plan:
     else:
         from trueup.replies.shape_json import SchemaShapes
 
-        shape = SchemaShapes(target.schema).build(target.schema)
+        shape = SchemaShapes(target.schema).whole()
     return Plan(shape, tuple(_examples(target.schema)), target.schema)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
@@ -85,13 +85,23 @@ class Shape:
         return frozenset(slot.field for slot in self.slots.values() if slot.required)
 
     @cached_property
-    def twins(self) -> dict[Shape, list[int]]:
-        """For each record of a union, the branches with the same keys of the same kinds."""
-        records = [(n, each) for n, each in enumerate(self.branches) if each.kind == "record"]
-        return {
-            one: [n for n, other in records if other is not one and _alike(one, other, set())]
-            for _, one in records
-        }
+    def spellings(self) -> dict[str, list[str]]:
+        """A record's keys, by their folded form."""
+        found: dict[str, list[str]] = {}
+        for key in self.slots:
+            found.setdefault(fold(key), []).append(key)
+        return found
+
+    @cached_property
+    def twins(self) -> Callable[[Shape], list[int]]:
+        """Gives, for a record of a union, the branches with the same keys of the same kinds."""
+
+        @cache
+        def of(one: Shape) -> list[int]:
+            branches = enumerate(self.branches if one.kind == "record" else ())
+            return [n for n, other in branches if other is not one and _alike(one, other, set())]
+
+        return of
 
     def item(self, index: int) -> Shape:
         return self.prefix[index] if index < len(self.prefix) else self.inner

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from trueup.errors import UnsupportedType
 from trueup.replies.shape import ANY, Kind, Shape, Slot
+from trueup.schema.size import resolve
 
 _SCALARS: dict[str, Kind] = {
     "null": "null",
@@ -19,6 +21,19 @@ class SchemaShapes:
     def __init__(self, root: dict[str, Any]) -> None:
         self._root = root
         self._built: dict[str, Shape] = {}
+        self._unfilled: list[tuple[dict[str, Any], dict[str, Slot]]] = []
+
+    def whole(self) -> Shape:
+        """Records are filled in turn, as a path through many definitions is too long to recurse."""
+        try:
+            shape = self.build(self._root)
+            for node, slots in self._unfilled:  # grows as it is read
+                required = set(node.get("required", ()))
+                for key, field in node["properties"].items():
+                    slots[key] = Slot(key, self.build(field), key in required)
+        except RecursionError:
+            raise UnsupportedType("The JSON Schema nests too deeply. Flatten it.") from None
+        return shape
 
     def build(self, node: Any) -> Shape:
         if not isinstance(node, dict):
@@ -52,11 +67,8 @@ class SchemaShapes:
         others = True if "patternProperties" in node else node.get("additionalProperties")
         if not node.get("properties"):
             return Shape("mapping", inner=self.build(others), prefix=(ANY,))
-        required = node.get("required", ())
-        slots = {
-            key: Slot(key, self.build(field), key in required)
-            for key, field in node["properties"].items()
-        }
+        slots: dict[str, Slot] = {}
+        self._unfilled.append((node, slots))
         extra = "forbid" if others is False else "allow"
         return Shape("record", slots=slots, extra=extra, name=str(node.get("title", "")))
 
@@ -66,7 +78,7 @@ class SchemaShapes:
             return {}
         seen.add(id(node))
         merged = dict(node)
-        for each in (*node.get("allOf", ()), self._resolve(node.get("$ref"))):
+        for each in (*node.get("allOf", ()), resolve(self._root, node.get("$ref"))):
             part = self._merged(each, seen)
             both = {**part, **merged}
             if "properties" in part:
@@ -79,17 +91,8 @@ class SchemaShapes:
     def _reference(self, pointer: str) -> Shape:
         if pointer not in self._built:
             shape = self._built[pointer] = Shape()
-            vars(shape).update(vars(self.build(self._resolve(pointer))))
+            vars(shape).update(vars(self.build(resolve(self._root, pointer))))
         return self._built[pointer]
-
-    def _resolve(self, pointer: str | None) -> Any:
-        if pointer is None or pointer.split("/")[0] != "#":
-            return None
-        node: Any = self._root
-        for step in pointer.split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            node = node.get(key) if isinstance(node, dict) else None
-        return node
 
 
 def _either(shapes: list[Shape]) -> Shape:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from trueup.attempts import Problem, quote
 from trueup.errors import InvalidReply, UnsupportedType
+from trueup.schema import size
 
 if TYPE_CHECKING:
     import jsonschema_rs
@@ -101,14 +102,16 @@ class SchemaTarget(Target[Any]):
 
         super().__init__(schema)
         try:
+            size.refuse_runaway(schema)
             self._validator = jsonschema_rs.validator_for(
                 schema, offline=True, validate_formats=True
             )
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
+        except (ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
             cause = str(error).strip().splitlines()[0]
             raise UnsupportedType(f"The JSON Schema is not valid: {cause}") from error
         self.schema = schema
         self.name = str(schema.get("title", "JSON Schema"))
+        self._wide = size.long_requirements(schema)
 
     def validate(self, text: str) -> Any:
         from pydantic_core import from_json
@@ -118,8 +121,19 @@ class SchemaTarget(Target[Any]):
         except ValueError as error:
             raise InvalidReply([Problem("json_invalid", f"Invalid JSON: {error}")]) from None
         if not self._validator.is_valid(data):
-            raise InvalidReply(map(_schema_problem, self._validator.iter_errors(data)))
+            raise InvalidReply(self._problems(data))
         return data
+
+    def _problems(self, data: Any) -> list[Problem]:
+        import jsonschema_rs
+
+        # Each error holds a copy of its object. With very many keys missing, the first must do.
+        if self._wide and size.lacks_many(data, self._wide):
+            try:
+                self._validator.validate(data)
+            except jsonschema_rs.ValidationError as error:
+                return [_schema_problem(error)]
+        return list(map(_schema_problem, self._validator.iter_errors(data)))
 
 
 def _schema_problem(error: jsonschema_rs.ValidationError) -> Problem:
