@@ -16,17 +16,19 @@ from trueup.flow import checkpoints
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run_id", help="an id, enough of its start or end, or last")
-    add("name", help="the checkpoint, as `trueup runs RUN` shows it")
+    add("name", nargs="+", help="the checkpoints, as `trueup runs RUN` shows them")
     add("--data", type=workflows.json_argument, default=True, metavar="JSON", help="default: true")
     workflows.add_state(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     found = workflows.find_run(workflows.load_state(options), options.run_id)
-    name = checkpoints.approve(found, options.name, options.data)
+    names = [checkpoints.approve(found, name, options.data) for name in options.name]
     commands = list(workflows.next_commands(found, options.flow))
     if options.json:
-        print_json({"run_id": found.run_id, "name": name, "data": options.data, "next": commands})
+        answered = {"name": names[0], "names": names, "data": options.data}
+        print_json({"run_id": found.run_id, **answered, "next": commands})
     else:
-        print(inert("\n".join([f"Answered {name}.", *(f"Next: {c}" for c in commands[-1:])])))
+        lines = [f"Answered {name}." for name in names] + [f"Next: {c}" for c in commands[-1:]]
+        print(inert("\n".join(lines)))
     return 0

@@ -13,6 +13,10 @@ from trueup.flow.run import Run
 from trueup.flow.state import is_secret
 from trueup.store.recording import now
 
+Points = dict[str, dict[str, str]]  # the name and digest of each checkpoint, by its label
+
+_last_read: tuple[object, Points] = None, {}
+
 
 def checkpoint(trace: Trace, name: str, payload: object) -> Any:
     trace.go_on()
@@ -39,7 +43,7 @@ def approval_name(run_id: str, point: Mapping[str, Any]) -> str:
 
 def approve(run: Run, name: str, data: object) -> str:
     """Returns the checkpoint's full name. The bare one serves if only one of that name waits."""
-    paused = {label: entry["checkpoint"] for label, entry in run.paused().items()}
+    paused = _paused(run)
     found = [name] if name in paused else [k for k, v in paused.items() if v["name"] == name]
     if len(found) != 1:
         waiting = ", ".join(list(found or paused)[:20])
@@ -58,3 +62,17 @@ def approve(run: Run, name: str, data: object) -> str:
             "To answer otherwise, start a new run."
         )
     return found[0]
+
+
+def _paused(run: Run) -> Points:
+    """Read once while the journal stands still, so that approving each item stays linear."""
+    global _last_read
+    version = run.summary and (str(run.state.store), run.run_id, run.summary["segments"])
+    read, points = _last_read
+    if not version or version != read:
+        points = {
+            label: {part: entry["checkpoint"][part] for part in ("name", "digest")}
+            for label, entry in run.paused().items()
+        }
+        _last_read = version, points
+    return points
