@@ -85,23 +85,49 @@ def test_a_large_request_and_reply_arrive_whole(engine, drive, server):
     assert drive(engine, base_url=server.url).send(text).text == text
 
 
+def sending(response):
+    """A server that answers with just these bytes, and hangs up."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.wfile.write(response)
+
+    return LoopbackServer(Handler)
+
+
+@own_engines
+@pytest.mark.parametrize(
+    "rest",
+    [
+        b"Content-Ty",
+        b"Server: x\r\n",
+        b"Content-Length: 9\r\n\r\n{}",
+        b"Transfer-Encoding: Chunked\r\nContent-Length: 2\r\n\r\n2\r\n{}\r\n",
+        b"X: " + b"x" * 300_000 + b"\r\n\r\n{}",
+        b"X: x\r\n" * 50_000 + b"\r\n{}",
+    ],
+    ids=["in a header", "in the head", "in the body", "in the chunks", "long line", "many lines"],
+)
+def test_a_response_that_is_cut_or_has_an_endless_head_is_a_broken_connection(engine, rest, drive):
+    with sending(b"HTTP/1.1 200 OK\r\n" + rest) as server:
+        driver = drive(engine, base_url=f"http://127.0.0.1:{server.port}")
+        assert failure(driver.send).kind == "connection"
+
+
 @own_engines
 @pytest.mark.parametrize(
     "head",
     [
         b"HTTP/1.0 200 OK\r\n\r\n",
+        b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nCONNECTION:Close\r\n\r\n",
         b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n",
         b"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nConnection: close\r\n\r\n",
         b"SSH-2.0-not HTTP at all\r\n\r\n",
     ],
 )
 def test_a_body_may_end_with_its_connection(engine, head, drive):
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["content-length"]))
-            self.wfile.write(head + json.dumps(Chat.body(Answer("ok"))).encode())
-
-    with LoopbackServer(Handler) as server:
+    with sending(head + json.dumps(Chat.body(Answer("ok"))).encode()) as server:
         driver = drive(engine, base_url=f"http://127.0.0.1:{server.port}")
         if head.startswith(b"HTTP"):
             assert [driver.send().text, driver.send().text] == ["ok", "ok"]

@@ -6,13 +6,14 @@ import io
 import socket
 import ssl
 from contextlib import suppress
-from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
+from http.client import HTTPConnection, HTTPException, IncompleteRead
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult
 
 from trueup.transports.engines import CONNECT_SECONDS, Address, Clock, Exchange
 from trueup.transports.engines.network import proxy_for, proxy_headers, request_head, tls_context
 from trueup.transports.engines.pool import FRAMING_BYTES, Line, Pool
+from trueup.transports.engines.response import Response
 
 _READ_BYTES = 65536
 
@@ -65,7 +66,7 @@ class _Line(Line):
 
 
 class _Reader(io.RawIOBase):
-    """The socket as ``HTTPResponse`` reads it, with each read held to the clock."""
+    """The socket as ``Response`` reads it, with each read held to the clock."""
 
     def __init__(self, line: _Line) -> None:
         self._line = line
@@ -109,13 +110,9 @@ class _Exchange(Exchange):
         with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
             line.sock.sendall(b"%b%d\r\n\r\n%b" % (self._prepared.head, len(body), body))
         self._reader = _Reader(line)
-        response = self._response = HTTPResponse(self._reader)  # type: ignore[arg-type]
+        response = self._response = Response(self._reader)  # type: ignore[arg-type]
         response.begin()
-        while response.status < 200:  # http.client skips only 100 by itself
-            response.headers = None  # type: ignore[assignment]
-            response.begin()
-        self.status = response.status
-        self.headers = {name.lower(): value for name, value in response.headers.raw_items()}
+        self.status, self.headers = response.status, response.fields
 
     async def read(self) -> bytes:
         if self._failure:
