@@ -1,23 +1,22 @@
 """Count the tokens that each library spends to describe a nested invoice to the model.
 
-    python format_tokens.py --python OURS/bin/python PEERS/bin/python
+    .venv/bin/python bench/format_tokens.py       once `make bench` has installed the peers
 
 Each library sends one request to a loopback server, which keeps it. What it adds to the prompt is
 counted with the SmolLM2 tokenizer; if it adds nothing, the schema that it sends, as minified JSON.
 """
 
-import argparse
 import json
 import os
-import sys
 import tempfile
 import threading
 from contextlib import suppress
 from datetime import date
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 from typing import Literal
 
-from calls import libraries  # noqa: F401 (it registers the adapters)
+from calls import libraries, ours  # noqa: F401 (they register the adapters)
 from calls.setup import ADAPTERS, Setup
 from pydantic import BaseModel, Field
 
@@ -78,22 +77,29 @@ def capture(name):
     print(json.dumps(text or json.dumps(schema, separators=(",", ":"))))
 
 
-def main():
+def count(text):
     from huggingface_hub import hf_hub_download
-    from peers import Lab
     from tokenizers import Tokenizer
 
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--python", nargs="+", default=[sys.executable], type=os.path.abspath)
-    pythons = parser.parse_args().python
     file = hf_hub_download("HuggingFaceTB/SmolLM2-360M-Instruct", "tokenizer.json")
-    tokenizer = Tokenizer.from_file(file)
+    print(len(Tokenizer.from_file(file).encode(text).ids))
+
+
+def main():
+    from lab import TOOLS, Lab
+
     with tempfile.TemporaryDirectory() as scratch:
-        lab = Lab(pythons, scratch, 0)
+        lab = Lab(TOOLS / "peers", Path(scratch))
+
+        def run(packages, call, **options):
+            program = f"import format_tokens; format_tokens.{call}"
+            output = lab.run([lab.python(packages), "-c", program], **options).output
+            return json.loads(output.splitlines()[-1])
+
         for name in NAMES:
-            program = f"from format_tokens import capture; capture({name!r})"
-            text = json.loads(lab.run(lab.python_for(name), "-c", program).stdout.splitlines()[-1])
-            print(f"{name:<14}{len(tokenizer.encode(text).ids):>6}")
+            text = run(ADAPTERS[name].packages, f"capture({name!r})")
+            # The download needs the user's own cache, proxy and certificates.
+            print(f"{name:<14}{run('tokenizers', f'count({text!r})', env=dict(os.environ)):>6}")
 
 
 if __name__ == "__main__":

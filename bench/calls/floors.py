@@ -5,14 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from calls.setup import (
-    HEADERS,
-    ROUTE,
-    Call,
-    Setup,
-    adapter,
-    user,
-)
+from calls.setup import HEADERS, ROUTE, Call, Setup, adapter
 
 
 class Codec:
@@ -23,10 +16,8 @@ class Codec:
 
         self.from_json, self.to_json, self.schema = from_json, to_json, s.schema
         spec = {"name": s.schema.__name__, "schema": s.schema.model_json_schema()}
-        fixed = {"model": s.model, "stream": s.mode == "stream"}
-        self.tail = to_json(
-            {**fixed, "response_format": {"type": "json_schema", "json_schema": spec}}
-        )[1:]
+        form = {"type": "json_schema", "json_schema": spec}
+        self.tail = to_json({"model": s.model, "response_format": form})[1:]
 
     def encode(self, messages: list[dict[str, str]]) -> bytes:
         return b'{"messages":%b,%b' % (self.to_json(messages), self.tail)
@@ -43,15 +34,16 @@ def over(s: Setup, post: Callable[[bytes], Any]) -> Call:
     codec = Codec(s)
 
     def call(prompt: str) -> Any:
-        text = codec.text(post(codec.encode(user(prompt))))
+        text = codec.text(post(codec.encode(s.messages(prompt))))
         try:
             return s.schema.model_validate_json(text)
         except ValueError as error:
-            turns = [*user(prompt), {"role": "assistant", "content": text}, *user(str(error))]
+            turns = [*s.messages(prompt), {"role": "assistant", "content": text}]
+            turns += s.messages(str(error))
             return codec.decode(post(codec.encode(turns)))
 
     async def acall(prompt: str) -> Any:
-        return codec.decode(await post(codec.encode(user(prompt))))
+        return codec.decode(await post(codec.encode(s.messages(prompt))))
 
     return acall if s.mode == "async" else call
 
@@ -68,18 +60,10 @@ def http_client_opener(s: Setup) -> Callable[[bytes], Any]:
     return open_reply
 
 
-@adapter("floor/http.client", "pydantic", "cold sync repair")
+@adapter("floor/http.client", "pydantic", "start sync history repair")
 def http_client_floor(s: Setup) -> Call:
     open_reply = http_client_opener(s)
     return over(s, lambda body: open_reply(body).read())
-
-
-@adapter("floor/httpx", "httpx pydantic", "cold sync repair")
-def httpx_floor(s: Setup) -> Call:
-    import httpx
-
-    client = httpx.Client(headers=HEADERS)
-    return over(s, lambda body: client.post(s.url, content=body).content)
 
 
 @adapter("floor/aiohttp", "aiohttp pydantic", "async")
@@ -109,7 +93,7 @@ def stored(s: Setup, get: Callable[[str], Any], put: Callable[[str, bytes], Any]
     return over(s, post)
 
 
-@adapter("floor/files", "pydantic", "hit")
+@adapter("floor/files", "pydantic", "record hit")
 def files_floor(s: Setup) -> Call:
     def get(key: str) -> bytes | None:
         try:

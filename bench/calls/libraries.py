@@ -1,18 +1,10 @@
-"""trueup and its peers. An adapter turns a Setup into a function from a prompt to a model."""
+"""The peers, each used in its plain documented way, for the kinds of work that it can do."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
 from typing import Any
 
-from calls.setup import (
-    KEY,
-    Call,
-    Setup,
-    adapter,
-    user,
-)
+from calls.setup import KEY, Call, Setup, adapter
 
 
 def threaded(call: Call) -> Call:
@@ -24,86 +16,50 @@ def threaded(call: Call) -> Call:
     return lambda prompt: asyncio.get_running_loop().run_in_executor(pool, call, prompt)
 
 
-# This project
-
-
-def trueup_over(s: Setup, transport_name: str) -> Call:
-    import trueup
-
-    aliases = {"default": f"openai/{s.model}"}
-    transport = getattr(trueup, transport_name)(aliases=aliases, base_url=s.base_url, api_key=KEY)
-    caller = trueup.LLMCaller(transport, cache_dir=s.directory if s.mode == "hit" else None)
-
-    def stream(prompt: str) -> Iterator[Any]:
-        events = trueup.stream_validated(caller, prompt, s.schema)
-        yield from events
-        yield events.value
-
-    if s.mode == "stream":
-        return stream
-    if s.mode == "async":
-        from trueup import aio
-
-        return lambda prompt: aio.call_validated(caller, prompt, s.schema)
-    return lambda prompt: trueup.call_validated(caller, prompt, s.schema)
-
-
-@adapter("trueup", "trueup", "cold sync repair hit async stream")
-def trueup_default(s: Setup) -> Call:
-    return trueup_over(s, "HTTPTransport")
-
-
-@adapter("trueup/stdlib", "trueup", "cold sync repair stream")
-def trueup_stdlib(s: Setup) -> Call:
-    return trueup_over(s, "StdlibTransport")
-
-
-# Peers
-
-
-@adapter("instructor", "instructor openai diskcache", "cold sync repair hit async stream")
+@adapter(
+    "instructor",
+    "instructor openai diskcache",
+    "start sync history fenced repair record hit async stream",
+)
 def instructor_peer(s: Setup) -> Call:
     import instructor
     import openai
 
     sdk = openai.AsyncOpenAI if s.mode == "async" else openai.OpenAI
-    client = instructor.from_openai(sdk(base_url=s.base_url, api_key=KEY))
+    mode = instructor.Mode.MD_JSON if s.mode == "fenced" else instructor.Mode.TOOLS
+    client = instructor.from_openai(sdk(base_url=s.base_url, api_key=KEY), mode)
     options = {"model": s.model, "response_model": s.schema, "max_retries": 2}
-    if s.mode == "hit":
+    if s.is_cached:
         from instructor.cache import DiskCache
 
         options["cache"] = DiskCache(s.directory)
     create = client.create_partial if s.mode == "stream" else client.create
-    return lambda prompt: create(messages=user(prompt), **options)
+    return lambda prompt: create(messages=s.messages(prompt), **options)
 
 
-@adapter("pydantic-ai", "pydantic-ai-slim openai", "cold sync repair async stream")
-def pydantic_ai_peer(s: Setup, debounce_s: float | None = 0.1) -> Call:
-    from pydantic_ai import Agent
+@adapter("pydantic-ai", "pydantic-ai-slim openai", "start sync fenced repair async stream")
+def pydantic_ai_peer(s: Setup) -> Call:
+    from pydantic_ai import Agent, PromptedOutput
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
     provider = OpenAIProvider(base_url=s.base_url, api_key=KEY)
-    agent = Agent(OpenAIChatModel(s.model, provider=provider), output_type=s.schema)
+    output = PromptedOutput(s.schema) if s.mode == "fenced" else s.schema
+    agent = Agent(OpenAIChatModel(s.model, provider=provider), output_type=output)
 
     async def call(prompt: str) -> Any:
         return (await agent.run(prompt)).output
 
     async def stream(prompt: str) -> Any:
         async with agent.run_stream(prompt) as result:
-            async for partial in result.stream_output(debounce_by=debounce_s):
+            async for partial in result.stream_output():
                 yield partial
 
     modes: dict[str, Call] = {"async": call, "stream": stream}
     return modes.get(s.mode, lambda prompt: agent.run_sync(prompt).output)
 
 
-@adapter("pydantic-ai/every-chunk", "pydantic-ai-slim openai", "stream")
-def pydantic_ai_undebounced_peer(s: Setup) -> Call:
-    return pydantic_ai_peer(s, debounce_s=None)
-
-
-@adapter("kigumi", "kigumi", "cold sync repair hit async")
+@adapter("kigumi", "kigumi", "start record hit async")
 def kigumi_peer(s: Setup) -> Call:
     from kigumi import LLMCaller, StdlibTransport, call_validated
 
@@ -115,7 +71,7 @@ def kigumi_peer(s: Setup) -> Call:
     return threaded(call) if s.mode == "async" else call
 
 
-@adapter("kigumi/no-cache", "kigumi", "sync repair")
+@adapter("kigumi/no-cache", "kigumi", "sync fenced repair")
 def kigumi_uncached_peer(s: Setup) -> Call:
     """LLMCaller always records to disk; this caller shows the cost without that."""
     from kigumi import StdlibTransport, call_validated
@@ -130,28 +86,32 @@ def kigumi_uncached_peer(s: Setup) -> Call:
     return lambda prompt: call_validated(caller, prompt, s.schema, model=s.model)
 
 
-@adapter("dspy", "dspy", "cold sync hit async")
+@adapter("dspy", "dspy", "start sync fenced record hit async")
 def dspy_peer(s: Setup) -> Call:
     import dspy
 
-    cached = s.mode == "hit"
+    cached = s.is_cached
     dspy.configure_cache(cached, enable_memory_cache=False, disk_cache_dir=s.directory)
     lm = dspy.LM(f"openai/{s.model}-wrap", "chat", api_base=s.base_url, api_key=KEY, cache=cached)
-    dspy.configure(lm=lm, adapter=dspy.JSONAdapter())
+    settings = {"lm": lm, "adapter": dspy.JSONAdapter()}
     fields = {"prompt": (str, dspy.InputField()), "result": (s.schema, dspy.OutputField())}
     predict = dspy.Predict(dspy.Signature(fields))
 
     async def call(prompt: str) -> Any:
-        return (await predict.acall(prompt=prompt)).result
+        with dspy.context(**settings):  # only one task may ever configure it
+            return (await predict.acall(prompt=prompt)).result
 
-    return call if s.mode == "async" else lambda prompt: predict(prompt=prompt).result
+    if s.mode == "async":
+        return call
+    dspy.configure(**settings)
+    return lambda prompt: predict(prompt=prompt).result
 
 
-@adapter("litellm", "litellm", "cold sync hit async")
+@adapter("litellm", "litellm", "start sync history hit async")
 def litellm_peer(s: Setup) -> Call:
     import litellm
 
-    if s.mode == "hit":
+    if s.is_cached:
         litellm.cache = litellm.Cache(type="local")  # in memory: it has no disk backend
     options = {"api_base": s.base_url, "api_key": KEY, "response_format": s.schema}
     model = f"openai/{s.model}"
@@ -160,14 +120,14 @@ def litellm_peer(s: Setup) -> Call:
         return s.schema.model_validate_json(response.choices[0].message.content)
 
     async def call(prompt: str) -> Any:
-        return parse(await litellm.acompletion(model, user(prompt), **options))
+        return parse(await litellm.acompletion(model, s.messages(prompt), **options))
 
     if s.mode == "async":
         return call
-    return lambda prompt: parse(litellm.completion(model, user(prompt), **options))
+    return lambda prompt: parse(litellm.completion(model, s.messages(prompt), **options))
 
 
-@adapter("openai", "openai", "cold sync async")
+@adapter("openai", "openai", "start sync history async")
 def openai_peer(s: Setup) -> Call:
     import openai
 
@@ -175,73 +135,11 @@ def openai_peer(s: Setup) -> Call:
     completions = sdk(base_url=s.base_url, api_key=KEY).chat.completions
 
     def send(prompt: str) -> Any:
-        return completions.parse(model=s.model, messages=user(prompt), response_format=s.schema)
+        return completions.parse(
+            model=s.model, messages=s.messages(prompt), response_format=s.schema
+        )
 
     async def call(prompt: str) -> Any:
         return (await send(prompt)).choices[0].message.parsed
 
     return call if s.mode == "async" else lambda prompt: send(prompt).choices[0].message.parsed
-
-
-BAML_SOURCE = """
-generator target {
-  output_type "python/pydantic"
-  output_dir "../"
-  version "%s"
-}
-client<llm> Stub {
-  provider "openai-generic"
-  options {
-    base_url env.STUB_URL
-    model env.STUB_MODEL
-    api_key "dummy"
-  }
-}
-class Person {
-  name string
-  age int
-  city string
-}
-class Origin {
-  city string
-  postcode string
-}
-class Item {
-  id int
-  name string
-  price float
-  note string
-  tags string[]
-  origin Origin
-}
-class Catalog {
-  title string
-  year int
-  items Item[]
-}
-function GetPerson(text: string) -> Person {
-  client Stub
-  prompt #"{{ text }} {{ ctx.output_format }}"#
-}
-function GetCatalog(text: string) -> Catalog {
-  client Stub
-  prompt #"{{ text }} {{ ctx.output_format }}"#
-}
-"""
-
-
-@adapter("baml", "baml-py pydantic", "cold sync async stream")
-def baml_peer(s: Setup) -> Call:
-    os.environ.update(STUB_URL=s.base_url, STUB_MODEL=s.model)
-    if s.mode == "async":
-        from baml_client.async_client import b
-    else:
-        from baml_client.sync_client import b
-    name = f"Get{s.schema.__name__}"
-
-    def stream(prompt: str) -> Iterator[Any]:
-        partials = getattr(b.stream, name)(prompt)
-        yield from partials
-        yield partials.get_final_response()
-
-    return stream if s.mode == "stream" else getattr(b, name)

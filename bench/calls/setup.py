@@ -1,47 +1,25 @@
-"""The scenarios, and the registry of adapters that run them."""
+"""The registry of adapters. An adapter turns a ``Setup`` into a function from prompt to value."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 KEY = "dummy"
 ROUTE = "/v1/chat/completions"
 HEADERS = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
 
-Call = Callable[[str], Any]
-
-
-class Scenario(NamedTuple):
-    mode: str  # cold, sync, repair, hit, async or stream
-    model: str  # options for the stub
-    items: int = 0
-    concurrency: int = 1
-
-
-SCENARIOS = {
-    "cold": Scenario("cold", "small"),
-    "small": Scenario("sync", "small"),
-    "large": Scenario("sync", "large", 200),
-    "repair": Scenario("repair", "small-repair"),
-    "hit": Scenario("hit", "small"),
-    "hit-large": Scenario("hit", "large", 200),
-    "fan16": Scenario("async", "small-delay100", concurrency=16),
-    "fan256": Scenario("async", "small-delay100", concurrency=256),
-    "fan1000": Scenario("async", "small-delay100", concurrency=1000),
-    "stream4k": Scenario("stream", "items20", 20),
-    "stream12k": Scenario("stream", "items60", 60),
-    "stream40k": Scenario("stream", "large", 200),
-    "paced4k": Scenario("stream", "items20-pace10", 20),
-}
+Call = Callable[[Any], Any]
 
 
 class Setup(NamedTuple):
-    mode: str
-    model: str
+    mode: str  # start, sync, history, fenced, repair, record, hit, async or stream
+    model: str  # options for the stub
     schema: Any
     port: int
-    directory: str  # empty and private to this run
+    directory: str  # empty and private to this round
+    history: Sequence[dict[str, str]] = ()
+    concurrency: int = 1
 
     @property
     def base_url(self) -> str:
@@ -51,55 +29,40 @@ class Setup(NamedTuple):
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}{ROUTE}"
 
+    @property
+    def is_cached(self) -> bool:
+        return self.mode in ("hit", "record")
+
+    def messages(self, prompt: str) -> list[dict[str, str]]:
+        return [*self.history, {"role": "user", "content": prompt}]
+
 
 class Adapter(NamedTuple):
     build: Callable[[Setup], Call]
-    packages: list[str]
+    packages: str
     modes: list[str]
+    takes_many: bool  # its function takes a list of prompts, and gives a list
 
 
 ADAPTERS: dict[str, Adapter] = {}
 
 
-def adapter(name: str, packages: str, modes: str) -> Callable[[Any], Any]:
+def adapter(
+    name: str, packages: str, modes: str = "", takes_many: bool = False
+) -> Callable[[Any], Any]:
     def register(build: Any) -> Any:
-        ADAPTERS[name] = Adapter(build, packages.split(), modes.split())
+        ADAPTERS[name] = Adapter(build, packages, modes.split(), takes_many)
         return build
 
     return register
 
 
-def define_schema(nested: bool) -> Any:
-    from pydantic import BaseModel
+def define(classes: dict[str, dict[str, str]]) -> Any:
+    """The pydantic model of a shape."""
+    from pydantic import create_model
 
-    if not nested:
-
-        class Person(BaseModel):
-            name: str
-            age: int
-            city: str
-
-        return Person
-
-    class Origin(BaseModel):
-        city: str
-        postcode: str
-
-    class Item(BaseModel):
-        id: int
-        name: str
-        price: float
-        note: str
-        tags: list[str]
-        origin: Origin
-
-    class Catalog(BaseModel):
-        title: str
-        year: int
-        items: list[Item]
-
-    return Catalog
-
-
-def user(prompt: str) -> list[dict[str, str]]:
-    return [{"role": "user", "content": prompt}]
+    known: dict[str, Any] = {"Literal": Literal}
+    for name, fields in classes.items():
+        types = {field: (eval(annotation, known), ...) for field, annotation in fields.items()}
+        known[name] = create_model(name, **types)
+    return known[name]
