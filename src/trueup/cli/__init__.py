@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -49,8 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    arguments = sys.argv[1:] if arguments is None else arguments
-    options = build_parser(arguments[:1]).parse_args(arguments)
+    parser = _program_parser() if arguments is None else build_parser(arguments[:1])
+    options = parser.parse_args(arguments)
     try:
         status: int = options.run(options)
         sys.stdout.flush()
@@ -86,6 +87,15 @@ def build_parser(loaded: Sequence[str]) -> argparse.ArgumentParser:
             command.description = module.__doc__
             module.add_arguments(command)
             command.set_defaults(run=module.run)
+    return parser
+
+
+def _program_parser() -> argparse.ArgumentParser:
+    """What a command imports lasts until the exit, so the collector is spared looking at it."""
+    gc.disable()
+    parser = build_parser(sys.argv[1:2])
+    gc.freeze()
+    gc.enable()
     return parser
 
 
