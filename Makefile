@@ -42,7 +42,7 @@ bench: $(VENV)/.dev $(PEERS)/.installed .tools/valkey  ## Measure every feature 
 	-@test -x .tools/agents/bin/claude || $(PYTHON) scripts/agent_clis.py
 	$(BIN)/python bench/run.py $(ARGS)
 
-reference: .venv/.dev  ## Write docs/api.md and docs/commands.md from the code.
+reference: $(VENV)/.dev  ## Write docs/api.md and docs/commands.md from the code.
 	$(BIN)/python scripts/reference.py
 
 fuzz: $(VENV)/.dev  ## Fuzz the reply reader for three minutes.

@@ -21,6 +21,8 @@ GENERATED = "It is generated from the code by `make reference`."
 VARIABLES = {
     "TRUEUP_MODE": "The default [mode](recordings.md#modes). `replay` also overrules code.",
     "TRUEUP_NO_LIVE": "With `1`, only recordings and fakes answer.",
+    "TRUEUP_STORE": "The PostgreSQL URL of the store that several machines share.",
+    "TRUEUP_STORE_PATIENCE": "Seconds to wait for that server when it is away (default: 60).",
     "TRUEUP_LOG": "The [event log](events.md#commands), where none is named.",
     "TRUEUP_SITE": "The `site` of new events.",
     "TRUEUP_TOKEN": "The token of the [daemon](events.md#the-daemon).",
@@ -64,7 +66,8 @@ def plugin(undescribed: list[str]) -> Iterator[str]:
                 given = {keyword.arg: keyword.value for keyword in node.keywords}
                 name = node.args[0].value
                 kind = "flag" if method == "addoption" else "ini option"
-                says = getattr(given.get("help") or node.args[1:] and node.args[1], "value", "")
+                texts = [given["help"]] if "help" in given else node.args[1:]
+                says = "".join(text.value for text in texts)
                 says += f" (default: `{given['default'].value}`)" if "default" in given else ""
             case _:
                 continue

@@ -27,20 +27,22 @@ MODULES = {
 # Members that only other parts of trueup use.
 INTERNAL = {
     "AgentSpec": "digest",
-    "Budget": "reserve settle charge priced exceeded",
+    "Budget": "reserve settle charge priced exceeded last_known look_up is_reached_by",
     "CallEvent": "store",
     "Consumer": "__init__ __call__",
     "Context": "__init__",
     "Delivery": "__init__",
     "Event": "__init__",
     "EvidencePolicy": "strictest content conversation",
+    "LLMCaller": "meter",
     "Limit": "acquire release",
+    "PostgresStore": "on shared_database",
     "Price": "cost_of",
     "PromptSpec": "parts axes files sources",
     "Prompted": "plan prompt check",
     "RetryPolicy": "delay",
-    "Run": "__init__ summary paused packed value",
-    "Usage": "of",
+    "Run": "__init__ summary paused packed value classes manifest state unstored",
+    "Usage": "of lines saved_lines",
     "Variant": "run check",
     "Workflow": "__call__ check",
 }
@@ -154,13 +156,16 @@ class Api:
                 owner = f"{name}." if {"classmethod", "staticmethod"} & {*member.decorators} else ""
                 says = self.described(member, f"{name}.{key}")
                 rows.append(f"- `{owner}{self.function(member)}` {says}")
+        if exported and not is_record:
+            named = [field.partition(":")[0] for field in fields] + INTERNAL.get(name, "").split()
+            fields += [each for each in _attributes(found) if each not in named]
         if is_record and exported:
             star = ["*"] if any("kw_only=True" in d for d in found.decorators) else []
             if "_" in (keys := list(found.members())):  # the marker KW_ONLY
                 fields.insert(keys.index("_"), "*")
             head = f"`{name}({', '.join([*star, *fields])})`"
         elif fields:
-            rows.insert(0, f"- {', '.join(f'`{field}`' for field in fields)}")
+            rows.insert(0, f"- Has {', '.join(f'`{field}`' for field in fields)}")
         return "\n\n".join(filter(None, [head, doc, "\n".join(rows)]))
 
     def described(self, found: Definition, name: str) -> str:
@@ -221,6 +226,15 @@ class Api:
 def find_own(owner: Definition, name: str) -> Definition | None:
     member = owner.members().get(name)
     return member if member and member.node in owner.node.body else None
+
+
+def _attributes(found: Definition) -> list[str]:
+    """The public ones that a class's constructors set."""
+    constructors = filter(None, (find_own(owner, "__init__") for owner in found.lineage()))
+    nodes = (node for constructor in constructors for node in ast.walk(constructor.node))
+    stored = (node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store))
+    names = {n.attr for n in stored if re.fullmatch(r"self\.[a-z]\w*", ast.unparse(n))}
+    return sorted(names)
 
 
 def _fullest(found: Definition) -> FUNCTION:
