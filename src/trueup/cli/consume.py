@@ -3,6 +3,7 @@
   trueup consume --config reviewer.yaml            follow the log
   trueup consume --config reviewer.yaml --once     answer what is there, and exit
   trueup consume --config reviewer.yaml --dry-run  print the prompts; run and write nothing
+  trueup consume --config reviewer.yaml --nats URL share the work with other processes of a site
 
 A consumer file (all its keys are in `trueup docs consumers`):
 
@@ -44,6 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--once", action="store_true", help="exit when no matching event is left")
     add("--flush", action="store_true", help="with --once, also close open joins and windows")
     add("--dry-run", action="store_true", help="print the prompt of each pending event")
+    add("--nats", metavar="URL", help="share the work through the site's nats-server")
+    add("--move-here", action="store_true", help="in a mesh, take it from its home; stop it there")
     logs.add_log(parser)
 
 
@@ -60,8 +63,14 @@ def run(options: argparse.Namespace) -> int:
         logs.say(f"{name}: {verdict} {event.id} {event.type} {logs.gist(event, width)}")
 
     stop = logs.stop_on_signals()
-    once, flush = options.once, options.flush
-    tally = consume(log, file.spec, step, once=once, flush=flush, stop=stop, on_outcome=report)
+    once = options.once
+    how = {"once": once, "move": options.move_here, "stop": stop, "on_outcome": report}
+    if options.nats is None:
+        tally = consume(log, file.spec, step, flush=options.flush, **how)
+    else:
+        from trueup.events.mesh.sharing import share
+
+        tally = share(log, file.spec, step, options.nats, **how)
     waiting = f", {tally.waiting} waiting in open groups (see --flush)" if tally.waiting else ""
     logs.say(f"{name}: {tally.done} done, {tally.failed} failed{waiting}")
     if not once:

@@ -20,6 +20,8 @@ from trueup.events.inbox import Inbox
 from trueup.events.journal import Journal
 from trueup.events.lines import parse
 from trueup.events.locks import alone
+from trueup.events.mesh.membership import MESH, membership
+from trueup.events.protocol import Log
 from trueup.events.spec import REGISTRY, Subscription
 from trueup.events.status import outcomes, subscriptions
 
@@ -48,8 +50,9 @@ def archive(
     with alone(log, "+archive", "An archive"), Journal(log) as journal:
         newest: dict[str, float] = {}
         for event in journal.events():
-            if event.type not in (ARCHIVED, WATCHED) and event.thread != REGISTRY:
+            if event.type not in (ARCHIVED, WATCHED) and event.thread not in (REGISTRY, MESH):
                 newest[event.thread] = max(newest.get(event.thread, 0), event.seconds)
+        is_meshed = membership(journal) is not None
         era, surveyed = journal.era, journal.mark.offset
         wanted = [s for s in subscriptions(journal, from_files) if s.name not in ignored]
         unfinished = {*_owed(journal, wanted)}
@@ -69,10 +72,10 @@ def archive(
                     raise LogReplaced(f"{log.address} was replaced meanwhile. Try again.")
                 with open(log.address, "rb") as old:
                     old.seek(surveyed)
-                    for event in filter(None, map(_event, old)):  # these threads have moved on
+                    for event in filter(None, map(event_in, old)):  # these threads have moved on
                         moving -= {event.thread, *_threads(journal, event.meta.get("members", ()))}
                     old.seek(0)
-                    lines, segment = _swap(log.address, old, moving)
+                    lines, segment = _swap(log.address, old, moving, is_meshed)
             finally:
                 fcntl.flock(descriptor, fcntl.LOCK_UN)
                 os.close(descriptor)
@@ -80,6 +83,11 @@ def archive(
             message = f"Cannot archive {log.address}: {error.strerror}. No event was lost."
             raise LogError(message) from error
     return Archived(len(moving), lines, str(segment), *kept)
+
+
+def segments(log: Log) -> list[Path]:
+    """The oldest first."""
+    return sorted(Path(f"{log.address}.archive").glob("*.jsonl.gz"))
 
 
 def _owed(journal: Journal, wanted: list[Subscription]) -> Iterator[str]:
@@ -95,14 +103,14 @@ def _threads(journal: Journal, ids: Iterable[str]) -> list[str]:
     return [event.thread for id in ids if (event := journal.get(id))]
 
 
-def _event(line: bytes) -> Event | None:
+def event_in(line: bytes) -> Event | None:
     try:
         return parse(line.removesuffix(b"\n"))
     except ValueError:
         return None  # a damaged line stays where it is
 
 
-def _swap(path: str, old: IO[bytes], moving: set[str]) -> tuple[int, Path]:
+def _swap(path: str, old: IO[bytes], moving: set[str], all_ids: bool) -> tuple[int, Path]:
     """The segment is durable before the log is replaced, so a crash leaves at worst a copy."""
     name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(3).hex()}.jsonl.gz"
     segment = Path(f"{path}.archive", name)
@@ -112,7 +120,7 @@ def _swap(path: str, old: IO[bytes], moving: set[str]) -> tuple[int, Path]:
     try:
         with _create(drafts[0]) as packed, _create(drafts[1]) as new:
             with gzip.GzipFile("", "wb", 6, packed) as moved:
-                count = _split(old, moving, moved, new, f"{segment.parent.name}/{name}")
+                count = _split(old, moving, moved, new, f"{segment.parent.name}/{name}", all_ids)
             os.fchmod(new.fileno(), stat.S_IMODE(status.st_mode))
             with suppress(PermissionError):
                 os.fchown(new.fileno(), status.st_uid, status.st_gid)
@@ -136,8 +144,14 @@ def _create(path: Path) -> IO[bytes]:
 
 
 def _split(
-    old: IO[bytes], moving: set[str], moved: gzip.GzipFile, new: IO[bytes], segment: str
+    old: IO[bytes],
+    moving: set[str],
+    moved: gzip.GzipFile,
+    new: IO[bytes],
+    segment: str,
+    all_ids: bool,
 ) -> int:
+    """With ``all_ids``, bookkeeping leaves its ids too, or a mesh would bring it back."""
     ids: list[str] = []
     count = 0
 
@@ -149,14 +163,14 @@ def _split(
 
     for line in old:
         line = line.removesuffix(b"\n") + b"\n"
-        event = _event(line)
+        event = event_in(line)
         if event is None or event.thread not in moving or event.type in (ARCHIVED, WATCHED):
             new.write(line)
             continue
         moved.write(line)
         count += 1
         ids += other_keys(event)
-        if event.type[0] != "_" or event.is_outcome:
+        if all_ids or event.type[0] != "_" or event.is_outcome:
             ids.append(event.id)
         leave_ids(_IDS_PER_LINE)
     leave_ids(1)

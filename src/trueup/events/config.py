@@ -141,6 +141,7 @@ def make_spec(data: Mapping[str, Any], faults: Faults, is_harmless: bool) -> Spe
         int(data.get("concurrency", 1)),
         data.get("partition"),
         Limits(**data.get("limits", {})),
+        bool(data.get("session", {}).get("resume_types")),
     )
 
 

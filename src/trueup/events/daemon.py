@@ -12,7 +12,7 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from aiohttp import web
 
@@ -22,6 +22,9 @@ from trueup.events.file import FileLog, make_state
 from trueup.events.locks import alone
 from trueup.events.remote import LOOPBACK, read_token, socket_name
 from trueup.events.routes import Routes
+
+if TYPE_CHECKING:
+    from trueup.events.mesh.bridge import Bridge
 
 
 class Doors(NamedTuple):
@@ -34,7 +37,12 @@ class Doors(NamedTuple):
     behind_proxy: bool = False
 
 
-def serve(log: FileLog, doors: Doors, on_ready: Callable[[list[str], str], object]) -> None:
+def serve(
+    log: FileLog,
+    doors: Doors,
+    on_ready: Callable[[list[str], str], object],
+    bridge: Bridge | None = None,
+) -> None:
     """Serve until SIGINT or SIGTERM. ``on_ready`` gets the addresses and the token's file."""
     tcp, tls = doors.http and _tcp_address(doors), _tls(doors)
     path = os.path.abspath(doors.socket or f"{log.state}/daemon.sock")
@@ -55,18 +63,25 @@ def serve(log: FileLog, doors: Doors, on_ready: Callable[[list[str], str], objec
                 f"The daemon cannot start: {error}. Check --socket, --http and --token-file."
             ) from error
         routes = stack.enter_context(Routes(log, token))
-        asyncio.run(_run(routes, listeners, tls, lambda: on_ready(list(listeners), token_file)))
+        if bridge is not None:
+            stack.enter_context(alone(log, "+mesh", "A daemon"))  # by which `status` knows
+        asyncio.run(
+            _run(routes, listeners, tls, bridge, lambda: on_ready(list(listeners), token_file))
+        )
 
 
 async def _run(
     routes: Routes,
     listeners: dict[str, socket.socket],
     tls: ssl.SSLContext | None,
+    bridge: Bridge | None,
     on_ready: Callable[[], object],
 ) -> None:
     stopped = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    if bridge is not None:
+        await bridge.prepare()
     # A lock lasts as long as its idle connection, so none may time out.
     runner = web.AppRunner(
         routes.application(), access_log=None, keepalive_timeout=1e9, shutdown_timeout=5
@@ -77,7 +92,10 @@ async def _run(
             secured = tls if address.startswith("https") else None
             await web.SockSite(runner, listener, ssl_context=secured).start()
         on_ready()
+        meshing = bridge and asyncio.create_task(bridge.run())
         await stopped.wait()
+        while meshing and meshing.cancel():
+            await asyncio.wait([meshing], timeout=5)
     finally:
         await runner.cleanup()
 

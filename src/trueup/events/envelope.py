@@ -25,7 +25,12 @@ REDRIVEN = "_redriven"
 SUBSCRIBED = "_subscribed"
 WATCHED = "_watched"
 ARCHIVED = "_archived"
-BOOKKEEPING = frozenset({STARTED, REJECTED, SUBSCRIBED, WATCHED, ARCHIVED})
+JOINED = "_joined"
+WANTED = "_wanted"
+HOMED = "_homed"
+CONFLICT = "_conflict"
+SKIPPED = "_skipped"
+BOOKKEEPING = frozenset({STARTED, REJECTED, SUBSCRIBED, WATCHED, ARCHIVED, JOINED, WANTED, HOMED})
 
 _TYPE = r"[A-Za-z0-9][A-Za-z0-9_-]*(?:\.[A-Za-z0-9_-]+)*"
 _FIELDS = ("id", "type", "time", "thread", "parent", "hops", "source", "site", "payload", "meta")
@@ -91,6 +96,14 @@ class Event:
 
     def __repr__(self) -> str:
         return f"Event({self.type!r}, {self.payload!r}, id={self.id!r})"
+
+
+class Imported(Event):
+    """An event that came through the mesh, from the site ``via``. It ``arrived`` here later."""
+
+    __slots__ = ("arrived", "via")
+    arrived: float
+    via: str
 
 
 def refuse(message: str) -> NoReturn:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trueup.events.envelope import Event
+from trueup.events.envelope import Event, Imported
 from trueup.events.filters import Patterns
 from trueup.events.spec import Join
 
 MAX_MEMBERS = 10_000  # their ids must fit in one line of the log
+SETTLE = 5.0  # seconds for the rest of a backlog from another site to follow into its window
 _DAY = 86400
 _MONDAY = 4 * _DAY  # the epoch was a Thursday
 
@@ -60,7 +62,9 @@ class Joins:
         self._open: dict[str, _Waiting] = {}
 
     def add(self, event: Event) -> list[Group]:
-        waiting = self._open.setdefault(event.thread, _Waiting(event.seconds))
+        # Time spent cut off is not time spent waiting for the other branches.
+        since = event.arrived if isinstance(event, Imported) else event.seconds
+        waiting = self._open.setdefault(event.thread, _Waiting(since))
         waiting.members.append(event.id)
         waiting.types[_branch(event)] = branch_type(event)
         if len(waiting.members) < MAX_MEMBERS and self.missing(list(waiting.types.values())):
@@ -92,6 +96,7 @@ class Windows:
         self._has_run = has_run
         self._open: dict[int, list[str]] = {}
         self._closed: set[int] = set()
+        self._not_before: dict[int, float] = {}
 
     def add(self, event: Event) -> list[Group]:
         moment = int(event.seconds)
@@ -99,6 +104,8 @@ class Windows:
         while self._is_closed(start):
             start += self._length
         self._open.setdefault(start, []).append(event.id)
+        if isinstance(event, Imported):
+            self._not_before[start] = event.arrived + SETTLE
         return []
 
     def _is_closed(self, start: int) -> bool:
@@ -107,7 +114,9 @@ class Windows:
         return start in self._closed or self._has_run(self._label(start))
 
     def close(self, now: float) -> list[Group]:
-        over = sorted(start for start in self._open if now >= start + self._length)
+        self._not_before = {at: time for at, time in self._not_before.items() if time > now}
+        first_held = min(self._not_before, default=math.inf)  # windows run in order
+        over = sorted(at for at in self._open if now >= at + self._length and at < first_held)
         self._closed.update(over)
         return [
             Group(

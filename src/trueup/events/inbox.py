@@ -87,6 +87,19 @@ class Inbox:
     def is_behind(self) -> bool:
         return bool(self._resumed) or self._mark.offset < self._journal.mark.offset
 
+    def is_drained(self) -> bool:
+        return not self.is_behind
+
+    def may_want(self, event: Event) -> bool:
+        return event.type == REDRIVEN or self._match(event.type)
+
+    def jobs_for(self, event: Event) -> list[Job]:
+        """What is owed for one event, wherever it is in the log. Not for joins and windows."""
+        jobs = self._admit([event])
+        for job in jobs:
+            self.finish(job)
+        return jobs
+
     def refresh(self) -> None:
         self._looked = time.time()
         self._journal.catch_up()

@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 from zlib import crc32
 
-from trueup.events.envelope import MAX_LINE, MAX_NAME, VERSION, Event, is_deep, no_constant
+from trueup.events.envelope import (
+    MAX_LINE,
+    MAX_NAME,
+    VERSION,
+    Event,
+    Imported,
+    is_deep,
+    no_constant,
+)
 
 if TYPE_CHECKING:
     from trueup.events.protocol import Log
 
 CHUNK = 1 << 18
+_LONGEST = MAX_LINE + 128  # the mesh adds where a line came from, and when
 _HEAD = 256  # as much of a line as holds its id and time
 # Deeper than any line of trueup's, yet so shallow that reading it never depends on the stack.
 _MAX_DEPTH = 400
@@ -52,7 +62,7 @@ def read_lines(log: Log, mark: Mark, end: int) -> tuple[list[bytes], Mark]:
                 return [], mark
             cut = more.find(b"\n")
             stop += len(more) if cut < 0 else cut + 1
-            if len(data) <= MAX_LINE:
+            if len(data) <= _LONGEST:
                 data += more if cut < 0 else more[:cut]
         lines, last = [data], start
     head = crc32(lines[-1][:_HEAD])
@@ -61,7 +71,7 @@ def read_lines(log: Log, mark: Mark, end: int) -> tuple[list[bytes], Mark]:
 
 def parse(line: bytes) -> Event | None:
     """A line's event, or ``None`` for a blank line. Raises ``ValueError`` with the cause."""
-    if len(line) > MAX_LINE:
+    if len(line) > _LONGEST:
         raise ValueError(f"it is longer than {MAX_LINE >> 20} MiB")
     try:
         text = line.decode().strip("\ufeff \t\r")
@@ -98,7 +108,22 @@ def parse(line: bytes) -> Event | None:
         raise ValueError(f"a name in its envelope is longer than {MAX_NAME} characters")
     if meta and not _is_sound(meta):
         raise ValueError("a field of its meta has the wrong form")
+    if "via" in data and (arrival := _arrival(data["via"], get("arrived"))):
+        site = arrival[0] if site in ("", "local") else site
+        event = Imported(
+            id, kind, time, thread, parent, hops, source, site, get("payload", {}), meta
+        )
+        event.via, event.arrived = arrival
+        return event
     return Event(id, kind, time, thread, parent, hops, source, site, get("payload", {}), meta)
+
+
+def _arrival(via: object, time: object) -> tuple[str, float] | None:
+    """Another program's line may have a ``via`` that means something else."""
+    with suppress(ValueError, OverflowError):
+        if isinstance(via, str) and isinstance(time, str) and via.isprintable():
+            return via[:MAX_NAME], datetime.fromisoformat(time).timestamp()
+    return None
 
 
 def _nests_deeply(text: str, data: object) -> bool:

@@ -166,16 +166,31 @@ class Consumer(Generic[T]):
         return self._function(event)
 
     def run(
-        self, *, once: bool = False, flush: bool = False, stop: threading.Event | None = None
+        self,
+        *,
+        once: bool = False,
+        flush: bool = False,
+        stop: threading.Event | None = None,
+        nats: str | None = None,
+        move_here: bool = False,
     ) -> Tally:
         """Answer events until ``stop`` is set or, with ``once``, until none is left.
 
-        ``flush`` closes the joins and windows that are still open.
+        ``flush`` closes the joins and windows that are still open. In a mesh, ``nats`` is the
+        URL of the server through which processes share the work, and ``move_here`` takes the
+        consumer from its home.
         """
         step = HandlerStep(self._function)
         before = is_guarded.set(partial(is_machinery, named=[self._log.address]))
         try:
             with counting_usage():
-                return consume(self._log, self._spec, step, once=once, flush=flush, stop=stop)
+                log, spec = self._log, self._spec
+                if nats is None:
+                    return consume(
+                        log, spec, step, once=once, flush=flush, move=move_here, stop=stop
+                    )
+                from trueup.events.mesh.sharing import share
+
+                return share(log, spec, step, nats, once=once, move=move_here, stop=stop)
         finally:
             is_guarded.reset(before)

@@ -20,6 +20,7 @@ from trueup.events.errors import BadEvent, Busy, LogReplaced
 from trueup.events.file import FileLog
 from trueup.events.journal import Journal
 from trueup.events.lines import parse
+from trueup.events.mesh.health import health
 from trueup.events.remote import MAX_BODY
 from trueup.events.spec import Subscription
 from trueup.events.writing import cause_in, joined, new_events
@@ -86,6 +87,7 @@ class Routes:
                 web.post("/log", self._append),
                 web.post("/locks/{name}", self._hold),
                 web.post("/archive", self._archive),
+                web.get("/mesh", self._mesh),
             ]
         )
         return application
@@ -164,6 +166,9 @@ class Routes:
             if transport.is_closing():
                 hold.release()
                 del self._holds[name]
+
+    async def _mesh(self, request: web.Request) -> web.Response:
+        return web.json_response(await asyncio.to_thread(health, self._journal))
 
     async def _archive(self, request: web.Request) -> web.Response:
         given = json.loads(await request.read())

@@ -21,6 +21,8 @@ from trueup.events.errors import BadEvent, Busy, LogError, StepFailed
 from trueup.events.inbox import Inbox, Job
 from trueup.events.journal import Journal, logger
 from trueup.events.locks import after_orphans, alone
+from trueup.events.mesh import homes
+from trueup.events.mesh.membership import membership
 from trueup.events.outbox import Outbox
 from trueup.events.outcomes import HALT, Answer, Scribe, delay, is_doomed, obstacle, verdict
 from trueup.events.reading import IDLE_POLL, POLL
@@ -53,10 +55,14 @@ def consume(
     *,
     once: bool = False,
     flush: bool = False,
+    move: bool = False,
     stop: threading.Event | None = None,
     on_outcome: Callable[[Event], object] | None = None,
 ) -> Tally:
-    """Answer events until ``stop`` is set or, with ``once``, until none is left."""
+    """Answer events until ``stop`` is set or, with ``once``, until none is left.
+
+    In a mesh it runs only at its home, which ``move`` makes this log.
+    """
     stop, tally = stop or threading.Event(), Tally()
     with (
         alone(log, spec.name, f"The consumer {spec.name}"),
@@ -66,14 +72,25 @@ def consume(
         if hold is None:
             return tally
         log.append(b"", sync=False)  # no writer is at work under the lock, so a torn line is final
-        _register(journal, spec)
+        if membership(journal) is None:
+            register(journal, spec)  # from here on, the log cannot join a mesh behind its back
+        home = None
+        if member := membership(journal):
+            home = homes.settle(
+                journal, member, spec.name, stop, shared=False, move=move, once=once
+            )
+            if home is None:
+                return tally
+            register(journal, spec)
         context = Context(journal, spec, Scribe(spec), hold)
-        while not _Run(context, step, tally, stop, on_outcome).to_end(once, flush):
+        while True:
+            boxes = Inbox(journal, spec.subscription, report=True), Outbox(journal, spec, stop)
+            if Run(context, step, tally, stop, on_outcome, home, *boxes).to_end(once, flush):
+                return tally
             logger.info("%s: the log was replaced; reading it afresh", spec.name)
-    return tally
 
 
-def _register(journal: Journal, spec: Spec) -> None:
+def register(journal: Journal, spec: Spec) -> None:
     """Lets ``status`` and ``archive`` know the consumer from the log alone."""
     known, own = registered(journal), (spec.subscription, spec.done)
     if known.get(spec.name) == own:
@@ -89,7 +106,7 @@ def _register(journal: Journal, spec: Spec) -> None:
     journal.append_new([own_event(os.urandom(16).hex(), SUBSCRIBED, REGISTRY, payload, {})])
 
 
-class _Run:
+class Run:
     """A consumer's work on one generation of the log."""
 
     def __init__(
@@ -99,12 +116,14 @@ class _Run:
         tally: Tally,
         stop: threading.Event,
         on_outcome: Callable[[Event], object] | None,
+        home: homes.Home | None,
+        inbox: Inbox,
+        outbox: Outbox,
     ) -> None:
         self.journal, self.spec, self.scribe = context.journal, context.spec, context.scribe
         self.tally, self.stop, self.on_outcome = tally, stop, on_outcome
-        self.inbox = Inbox(self.journal, self.spec.subscription, report=True)
+        self.home, self.inbox, self.outbox = home, inbox, outbox
         self.schedule = Schedule(self.spec)
-        self.outbox = Outbox(self.journal, self.spec, stop)
         self.workers = Workers(context, step)
         self.outcomes: list[Event] = []
         self.fatal: TrueupError | None = None
@@ -138,6 +157,8 @@ class _Run:
             # Quick steps share one look at the log. Each append still checks what came since.
             if is_capped or not schedule.ready or time.monotonic() - looked > _LOOK_EVERY:
                 inbox.refresh()
+                if self.home is not None:
+                    self.home.check(self.journal)
                 self.totals, looked = {}, time.monotonic()
             while inbox.is_behind and not (
                 schedule.is_full or inbox.is_stale or self.stop.is_set()
@@ -153,7 +174,7 @@ class _Run:
             if time.monotonic() - saved > _SAVE_EVERY:
                 self._save(idle=pause == IDLE_POLL)
                 saved = time.monotonic()
-            if once and not (busy or schedule.size or inbox.is_behind):
+            if once and not (busy or schedule.size) and inbox.is_drained():
                 return
             self.outbox.sync(if_due=True)
             workers.start(jobs)

@@ -74,6 +74,7 @@ class Spec(NamedTuple):
     concurrency: int = 1
     partition: str | None = None
     limits: Limits = Limits()
+    resumes: bool = False  # a step can carry on from the thread's last
 
     @property
     def name(self) -> str:

@@ -26,6 +26,7 @@ from trueup.events.errors import BadEvent, StepFailed
 from trueup.events.ids import derived
 from trueup.events.journal import Journal, logger
 from trueup.events.locks import alone
+from trueup.events.mesh.membership import membership
 from trueup.events.processes import run_program
 from trueup.events.writing import NO_CAUSE, new_events
 
@@ -92,12 +93,16 @@ class _State:
         self.journal, self.thread = journal, thread
         self.version, self.failure = thread, None
         self.seen: set[str] = set()
-        journal.catch_up()
+        self._member = membership(journal) or ()
         for event in journal.thread(thread, until=lambda event: event.meta.get("whole")):
             with suppress(LookupError, TypeError):
                 self.seen.update(event.payload["add"])
                 self.seen.difference_update(event.payload["drop"])
                 self.version, self.failure = event.id, event.payload["failure"]
+
+    def next_id(self, key: str) -> str:
+        """In a mesh, the same output on another host is another event."""
+        return derived(self.version, key, *self._member)
 
     def change(self, seen: set[str], failure: str | None) -> list[Event]:
         """The events that record a new state."""
@@ -131,7 +136,7 @@ def _poll(what: Watch, state: _State, cancel: Cancel) -> tuple[list[Event], bool
             seen, fresh = set(), _new_files(state, items)
         else:
             keyed = {derived(json.dumps(item, sort_keys=True))[:20]: item for item in items}
-            fresh = {derived(state.version, k): item for k, item in keyed.items() if k not in seen}
+            fresh = {state.next_id(k): item for k, item in keyed.items() if k not in seen}
             seen = set(keyed)
         for id, item in fresh.items():
             try:
@@ -152,7 +157,7 @@ def _poll(what: Watch, state: _State, cancel: Cancel) -> tuple[list[Event], bool
                 "error": {"kind": failure.kind, "message": str(failure)},
                 "watch": what.label,
             }
-            events.append(event(FAILED, derived(state.version, FAILED), payload))
+            events.append(event(FAILED, state.next_id(FAILED), payload))
     return events + state.change(seen, sort), failure is None
 
 

@@ -74,7 +74,7 @@ class Workers:
         self.is_inline = step.is_inline and context.spec.concurrency == 1
         self._capacity = context.spec.concurrency
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
-        self._results: SimpleQueue[tuple[Job, Answer | BaseException]] = SimpleQueue()
+        self._results: SimpleQueue[tuple[Job, Answer | BaseException] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._finished: list[tuple[Job, Answer]] = []
         self._burst: deque[Job] = deque()  # started, and waiting for this thread
@@ -130,12 +130,19 @@ class Workers:
             return answer._replace(meta={**(answer.meta or {}), "usage": job.spent.as_dict()})
         return answer
 
+    def wake(self) -> None:
+        """End the wait for results, from any thread."""
+        self._results.put(None)
+
     def results(self, wait: float) -> list[tuple[Job, Answer]]:
         """What has finished, after waiting up to ``wait`` seconds for the first."""
         with suppress(Empty):
             while not (self.is_inline and self._finished):
-                job, answer = self._results.get(bool(wait), wait or None)
-                self.running, wait = self.running - 1, 0
+                result, wait = self._results.get(bool(wait), wait or None), 0
+                if result is None:
+                    continue
+                job, answer = result
+                self.running -= 1
                 if isinstance(answer, BaseException):
                     raise answer
                 self._finished.append((job, answer))

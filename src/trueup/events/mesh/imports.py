@@ -1,0 +1,148 @@
+"""Brings every site's events into the log: each id once, and each event after its parent."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from collections import deque
+from typing import TYPE_CHECKING, NamedTuple
+
+from trueup.events.ids import derived
+from trueup.events.journal import logger
+from trueup.events.lines import Mark
+from trueup.events.mesh import wire
+from trueup.events.mesh.exports import FROM_ARCHIVE
+from trueup.events.mesh.link import SECOND, Link, Lost, Puller
+from trueup.events.mesh.progress import Memo, report
+from trueup.events.mesh.streams import ALL
+
+if TYPE_CHECKING:
+    from nats.aio.msg import Msg
+
+    from trueup.events.envelope import Event
+    from trueup.events.journal import Journal
+    from trueup.events.mesh.membership import Member
+
+PARENT_WAIT = 60.0
+_MAX_HELD = 64 << 20  # bytes of events that wait for their parents
+_BATCH = 512
+
+
+class _Arrival(NamedTuple):
+    event: Event
+    line: bytes
+    before: tuple[int, str]  # the number and subject of the message ahead of it
+    since: float
+
+
+class Importer:
+    """``seen`` is how far each site's own stream has been read."""
+
+    def __init__(self, journal: Journal, member: Member, link: Link, epoch: str) -> None:
+        self._journal, self._member, self._link, self._epoch = journal, member, link, epoch
+        self._memo = Memo(journal.log, member, "read")
+        self._last: tuple[int, str] = 0, ""
+        self._queues: dict[tuple[str, str], deque[_Arrival]] = {}  # by origin and thread
+        self._held: dict[tuple[int, str], _Arrival] = {}
+        self._bytes = 0
+        self.seen: dict[str, int] = {}
+        self.waiting = 0
+
+    async def run(self) -> None:
+        link, journal, saved = self._link, self._journal, self._memo.load()
+        await asyncio.to_thread(journal.catch_up)
+        self._era = journal.era
+        if saved.get("epoch") == self._epoch and Mark(*saved["proof"]).holds(
+            journal.log, *journal.log.end()
+        ):
+            number, subject = saved["last"]
+            if number and (there := await link.stored(ALL, number)) and there.subject == subject:
+                self._last, self.seen = (number, subject), saved["seen"]
+        name, puller, expected = os.urandom(8).hex(), Puller(link, ALL), 1
+        config = {
+            "name": name,
+            "ack_policy": "none",
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": self._last[0] + 1,
+            "inactive_threshold": 60 * SECOND,
+            "mem_storage": True,
+        }
+        await link.api(f"CONSUMER.CREATE.{ALL}.{name}", {"stream_name": ALL, "config": config})
+        while True:
+            messages = await puller.pull(name, _BATCH) or await puller.pull(name, 1, wait=1)
+            for message in messages:
+                if message.metadata.sequence.consumer != expected:
+                    raise Lost("A message from the server went missing.")
+                expected += 1
+            await asyncio.to_thread(self._take, messages)
+
+    def _take(self, messages: list[Msg]) -> None:
+        journal, now = self._journal, time.monotonic()
+        journal.catch_up()
+        if journal.era != self._era:
+            raise Lost("The log was replaced. Reading the stream again.")
+        if not (messages or self._held):
+            return
+        reports, seen = [], dict(self.seen)
+        for message in messages:
+            site, headers = message.subject.split(".")[1], message.headers or {}
+            before, self._last = self._last, (message.metadata.sequence.stream, message.subject)
+            if len(source := headers.get("Nats-Stream-Source", "").split()) > 1:
+                seen[site] = int(source[1])
+            if headers.get(FROM_ARCHIVE) == self._member.log:
+                continue
+            try:
+                arrival = _Arrival(*wire.received(message.subject, message.data), before, now)
+            except ValueError as error:
+                digest = derived(message.subject, message.data)[:12]
+                reports.append(wire.skipped(f"a message ({digest}) from the site {site}", error))
+                continue
+            self._queues.setdefault((site, arrival.event.thread), deque()).append(arrival)
+            self._held[before] = arrival
+            self._bytes += len(arrival.line)
+        # In a backlog, a parent is most likely just further on.
+        has_backlog = bool(messages and messages[-1].metadata.num_pending >= _BATCH)
+        ready = self._release(-PARENT_WAIT if has_backlog else now - PARENT_WAIT)
+        report(journal, reports + self._append(ready))
+        self.seen, self.waiting = seen, len(self._held)
+        journal.catch_up()
+        last = next(iter(self._held), self._last)
+        if journal.era == self._era:
+            self._memo.save(epoch=self._epoch, last=last, seen=seen, proof=journal.mark)
+
+    def _release(self, overdue: float) -> list[_Arrival]:
+        """Those that can go in. One that waits holds back only its origin's part of its thread."""
+        events = [arrival.event for arrival in self._held.values()]
+        known = {*self._journal.places([id for e in events for id in (e.id, e.parent) if id])}
+        keys = {a.before: key for key, queue in self._queues.items() for a in queue}
+        ready: list[_Arrival] = []
+        count = -1
+        while count < len(ready):
+            count = len(ready)
+            for arrival in list(self._held.values()):
+                event, queue = arrival.event, self._queues[keys[arrival.before]]
+                if queue[0] is not arrival:
+                    continue
+                if event.parent and event.parent not in known and event.id not in known:
+                    if arrival.since > overdue and self._bytes <= _MAX_HELD:
+                        continue
+                    logger.warning("%r goes in without its parent %r", event.id, event.parent)
+                ready.append(self._held.pop(queue.popleft().before))
+                known.add(event.id)
+                self._bytes -= len(arrival.line)
+        self._queues = {key: queue for key, queue in self._queues.items() if queue}
+        return ready
+
+    def _append(self, ready: list[_Arrival]) -> list[Event]:
+        """Returns the reports on those whose ids already meant something else."""
+        journal = self._journal
+        known = journal.places([arrival.event.id for arrival in ready])
+        firsts = {a.event.id: a for a in reversed(ready) if a.event.id not in known}
+        fresh = [arrival for arrival in ready if firsts.get(arrival.event.id) is arrival]
+        new = journal.append_new([a.event for a in fresh], [a.line for a in fresh]) if fresh else []
+        journal.catch_up()
+        added = set(map(id, new))
+        repeats = (arrival.event for arrival in ready if id(arrival.event) not in added)
+        pairs = ((journal.get(event.id), event) for event in repeats)
+        return [found for kept, other in pairs if kept and (found := wire.conflict(kept, other))]
