@@ -24,6 +24,7 @@ SHELL = ("sh", "console")
 
 @each_page
 def test_the_code_on_a_page_runs_and_prints_what_the_page_shows(page, tmp_path):
+    assert not re.search(r"(?m)^\W*(```|~~~)", prose(page)), "A block is fenced in another way."
     steps, shown, last = [], {}, None
     for block in blocks(page):
         print(f"{page.name}:{block.line}")  # the last of these names the block that failed

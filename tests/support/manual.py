@@ -87,6 +87,7 @@ def run_page(steps, folder):
         env = {"PATH": str(tools), "PYTHONPATH": str(tools), "HOME": str(folder)}
         env |= {provider.url_variable: server.url for provider in PROVIDERS.values()}
         env |= {"OPENAI_API_KEY": "dummy", "ANTHROPIC_API_KEY": "dummy", "PYTHONUNBUFFERED": "1"}
+        env["PGGSSENCMODE"] = "refused"  # libpq passes GUARD by, but stops at this bad value
         done = python("page.py", cwd=project, env=env)
     assert not (tools / "refused").exists(), (tools / "refused").read_text()
     assert done.returncode == 0, done.stderr
