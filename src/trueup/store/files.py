@@ -13,6 +13,7 @@ _SCRATCH = ".scratch"  # unfinished files and the lock; it ignores itself in git
 _READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _CHUNK = 1 << 16
+MAX_ENTRY = 1 << 30
 # Also a URL that went through Path, and libpq's other form: a folder's name would show the password.
 _URL = re.compile(r"\s*[a-zA-Z][\w+.-]+://|(.*/)?postgres(ql)?:/|(.*\s)?password\s*=")
 
@@ -50,14 +51,16 @@ class FileStore:
             data = os.read(descriptor, _CHUNK)
             if len(data) < _CHUNK:  # a regular file comes short only at its end
                 return data
-            with open(descriptor, "rb", buffering=0, closefd=False) as rest:
-                return data + rest.read()
+            size = _within_limit(os.fstat(descriptor).st_size)  # 0 for a device, which may not end
+            with open(descriptor, "rb", closefd=False) as rest:
+                return data + rest.read(max(size - _CHUNK, 0))
         finally:
             os.close(descriptor)
 
     def swap(self, name: str, old: bytes | None, new: bytes | None) -> bool:
         if new is None:
             return self._replace(name, old, None)
+        _within_limit(len(new))
         draft = f"{self.path}/{_SCRATCH}/{os.urandom(12).hex()}"
         try:
             try:
@@ -137,6 +140,12 @@ def make_ignored(folder: str | os.PathLike[str], mode: int = 0o777) -> None:
     os.makedirs(folder, mode, exist_ok=True)
     with suppress(FileExistsError):
         _write(os.path.join(folder, ".gitignore"), b"*\n")
+
+
+def _within_limit(size: int) -> int:
+    if size > MAX_ENTRY:
+        raise OSError(f"it is larger than {MAX_ENTRY >> 30} GiB, the limit for one entry.")
+    return size
 
 
 def _write(path: str, data: bytes, sync: bool = False) -> None:

@@ -32,6 +32,12 @@ def engine_for(client: object, blocking: bool) -> Engine:
     return _Engine(client, _Suspending)
 
 
+def _may_unpack(response: httpx.Response) -> bool:
+    """One layer of gzip makes a read a thousand times larger at most. Others have no bound."""
+    encoding = response.headers.get("content-encoding", "gzip").lower()
+    return response.is_stream_consumed or encoding in ("gzip", "deflate")
+
+
 class _Given(Exchange):
     _response: httpx.Response | None = None
 
@@ -48,7 +54,8 @@ class _Given(Exchange):
 
 class _Blocking(_Given):
     async def start(self) -> None:
-        self._chunks = self._take(self._send()).iter_bytes()
+        response = self._take(self._send())
+        self._chunks = response.iter_bytes() if _may_unpack(response) else response.iter_raw()
 
     async def read(self) -> bytes:
         self._clock.left()  # the client times each read, and this their sum
@@ -62,7 +69,8 @@ class _Blocking(_Given):
 class _Suspending(_Given):
     async def start(self) -> None:
         async with asyncio.timeout(self._clock.left()):
-            self._chunks = self._take(await self._send()).aiter_bytes()
+            response = self._take(await self._send())
+        self._chunks = response.aiter_bytes() if _may_unpack(response) else response.aiter_raw()
 
     async def read(self) -> bytes:
         async with asyncio.timeout(self._clock.left()):
