@@ -19,7 +19,7 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _SECRET_PARAMETERS = ("auth", "authorization", "code", "jwt", "pass", "pwd")
-_PROVIDER_KEY = re.compile(r"(?:API_KEY|AUTH_TOKEN|OAUTH_TOKEN|SECRET_ACCESS_KEY|SESSION_TOKEN)$")
+_PROVIDER_KEY = re.compile(r"(?:API_KEY|AUTH_TOKEN|OAUTH_TOKEN|SECRET_ACCESS_KEY|SESSION_TOKEN|PGPASSWORD)$")
 
 MIN_FRAGMENT = 10
 
@@ -32,11 +32,16 @@ def looks_secret(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 
 
+def is_distinctive(secret: str) -> bool:
+    """Whether text can be searched for it, without finding ordinary words."""
+    return len(secret) >= 16 or (len(secret) >= 8 and any(c.isdigit() for c in secret))
+
+
 def remember(secret: str | None) -> None:
     """Know a credential from now on. Placeholders such as ``dummy`` are ordinary words."""
     if not secret or secret in _spellings:
         return
-    if len(secret) >= 16 or (len(secret) >= 8 and any(c.isdigit() for c in secret)):
+    if is_distinctive(secret):
         _spellings.update({secret, json.dumps(secret)[1:-1]})
         if not re.fullmatch(r"[\w.~-]+", secret, re.ASCII):
             from urllib.parse import quote

@@ -21,7 +21,15 @@ from trueup.calls.prompt import Prompt, to_messages, with_instructions
 from trueup.calls.scope import current_scope
 from trueup.calls.sending import send
 from trueup.calls.step import RECORDED_FAILURES, Live, Step
-from trueup.errors import ConfigError, InvalidReply, ProviderError, StoreError, TrueupError
+from trueup.calls.visit import current_visit, governing, visits
+from trueup.errors import (
+    ConfigError,
+    InvalidReply,
+    MissingKey,
+    ProviderError,
+    StoreError,
+    TrueupError,
+)
 from trueup.evidence import is_withheld
 from trueup.messages import Message, Native, Reply, Request, Route
 from trueup.result import Failed, Ok, Result
@@ -65,6 +73,8 @@ class Plan(Generic[T]):
             raise ConfigError(f"The first argument must be an LLMCaller, not {caller!r:.60}.")
         if not isinstance(model, str):
             raise ConfigError(f"model must be an alias or provider/name, not {model!r:.60}.")
+        for trip in governing() if visits else ():
+            caller = trip.twin(caller)
         if (scope := current_scope.get()) is not None:
             caller = scope.adopt(caller)
         self.caller = caller
@@ -121,6 +131,7 @@ class Call(Step[T]):
         self.keys = [Key(head, messages) for head in plan.heads]
         self.id = next(_call_ids)
         self.scope = current_scope.get()
+        self.visit = current_visit.get()
         self.link = 0  # the place in the chain of the model that is being asked
         self.spent: list[Line] = []
         self.hooks = hooks_for(caller.on_event, plan.contract.name)
@@ -155,6 +166,9 @@ class Call(Step[T]):
     def account(self, result: Result[T]) -> Result[T]:
         result.model = str(self.plan.chain[self.link][1])
         if result.cached:
+            if self.visit is not None and self.visit.inherits(result.key, self.recorded):
+                self.spent += result.usage.saved_lines
+                result.cached, result.usage = False, Usage.of(self.spent)
             self.caller.meter.add(result.usage)
         if self.scope is not None:
             self.scope.note(self, result, self.caller.budget)
@@ -223,7 +237,8 @@ class Call(Step[T]):
         key, own = self.keys[self.link], tuple(attempts[start:])
         result.key = key.digest
         usage = tuple(line for attempt in own for line in attempt.usage.lines)
-        exchange = Exchange(self.accepted, failure, usage, own, self.contract.name, None, now())
+        details = self.visit.pays(key.digest) if self.visit else None
+        exchange = Exchange(self.accepted, failure, usage, own, self.contract.name, details, now())
         return Live(result, key, exchange)
 
 
@@ -245,7 +260,12 @@ class _Conversation:
                 rejected = Message("assistant", self.raw, echo=correction.reply.echo)
                 turns = (*self.request.messages, rejected, Message("user", correction.text))
                 self.request = self.request._replace(messages=turns)
-        reply = await send(self.call, self.io, self.transport, self.request, problems)
+        try:
+            reply = await send(self.call, self.io, self.transport, self.request, problems)
+        except MissingKey as error:
+            if visit := self.call.visit:
+                error.args = (f"{error} The worker {visit.trip.worker} needs a key of its own.",)
+            raise
         self.raw = reply.text
         native = self.request.native
         return _unwrapped(reply) if native is not None and native.wrapped else reply

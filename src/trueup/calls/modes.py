@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import Literal, TypeAlias, cast, get_args
 
+from trueup.calls.visit import governing, visits
 from trueup.errors import ConfigError
 
 Mode: TypeAlias = Literal["auto", "replay", "refresh", "off"]
@@ -30,14 +31,26 @@ def effective(mode: Mode | None, *, offline: bool = False) -> Mode:
     """
     # os.environ.get raises inside for an unset name, and two of those are a tenth of a replay.
     raw = getattr(os.environ, "_data", None) if os.name == "posix" else None
-    if raw is not None and _RAW_MODE not in raw and _RAW_NO_LIVE not in raw and not no_live:
+    is_unset = raw is not None and _RAW_MODE not in raw and _RAW_NO_LIVE not in raw
+    if is_unset and not no_live and not visits:
         return mode or "auto"
-    ambient = os.environ.get(MODE_VARIABLE)
-    default = checked(ambient.strip().lower(), MODE_VARIABLE) if ambient else "auto"
+    default = ambient()
+    if drivers := [trip.mode for trip in governing()]:
+        default = "replay" if "replay" in (default, *drivers) else drivers[0]
     if default == "replay" or (not offline and live_is_forbidden()):
         return "replay"
     return mode or default
 
 
+def ambient() -> Mode:
+    """What this process's own environment says."""
+    given = os.environ.get(MODE_VARIABLE)
+    return checked(given.strip().lower(), MODE_VARIABLE) if given else "auto"
+
+
 def live_is_forbidden() -> bool:
+    return forbidden_here() or any(trip.no_live for trip in governing())
+
+
+def forbidden_here() -> bool:
     return no_live or os.environ.get(NO_LIVE_VARIABLE, "") not in ("", "0")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from trueup.bounded import read_bounded
+from trueup.calls.visit import current_visit
 from trueup.errors import ConfigError
 from trueup.messages import Attachment, Message, Role
 
@@ -69,7 +70,9 @@ def _message(item: Any, index: int) -> Message:
 
 def _content(content: Any) -> str | tuple[str | Attachment, ...]:
     """Neighbouring texts are joined, so that one prompt has one key however it was split."""
-    several = isinstance(content, Sequence) and not isinstance(content, str | bytes)
+    if isinstance(content, str):
+        return content
+    several = isinstance(content, Sequence) and not isinstance(content, bytes)
     parts: list[str | Attachment] = []
     for is_text, group in groupby(map(_part, content if several else [content]), _is_text):
         run: list[Any] = list(group)
@@ -97,6 +100,8 @@ def _part(part: Any) -> str | Attachment:
 
 
 def _attach(path: Path) -> Attachment:
+    if visit := current_visit.get():
+        visit.need_folder(f"to attach {path}", as_cwd=not path.is_absolute())
     try:
         return Attachment(read_bounded(path, MAX_ATTACHMENT))
     except OSError as error:

@@ -16,8 +16,12 @@ if TYPE_CHECKING:
 class Scope(Protocol):
     """Within one, a recorded failure replays too, and a recording holds how long it took."""
 
-    store: Store  # for steps that have none
-    budget: Budget | None  # the same
+    budget: Budget | None  # for steps that have none
+
+    @property
+    def store(self) -> Store:
+        """For steps that have none."""
+        ...
 
     def may_go_live(self) -> bool: ...
 

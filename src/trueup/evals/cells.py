@@ -1,4 +1,4 @@
-"""One variant on one example with one seed. ``run_cell`` is all that an executor is handed."""
+"""One variant on one example with one seed. ``run_cells`` is all that an executor is handed."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import copy
 import inspect
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from contextvars import copy_context
 from dataclasses import dataclass, field
@@ -17,6 +17,7 @@ from pydantic_core import from_json
 from trueup import credentials
 from trueup.calls.many import DOOMING
 from trueup.calls.scope import current_scope
+from trueup.calls.visit import current_visit
 from trueup.errors import (
     TRANSIENT_KINDS,
     CacheMiss,
@@ -26,6 +27,7 @@ from trueup.errors import (
     TrueupError,
 )
 from trueup.evals.ledger import Ledger, Shared
+from trueup.flow.fleet.crew import WorkerLost, in_turn
 from trueup.flow.threads import SharedLoop
 from trueup.prompts.material import clip, json_text
 from trueup.prompts.template import PromptError
@@ -108,15 +110,18 @@ class Cell:
 
 
 class Job(NamedTuple):
-    """A ``halt`` is why the subject, or the metric, may only replay."""
-
     ctx: CellContext
     subject: Subject
     metric: Metric
     example: Any
+
+
+class Standing(NamedTuple):
+    """Why a variant, or under ``None`` the metric, may only replay. ``exhausted`` stops all."""
+
     shared: Shared
-    halt: Failure | None = None
-    metric_halt: Failure | None = None
+    halts: dict[str | None, Failure]
+    exhausted: Failure | None
 
 
 class Outcome(NamedTuple):
@@ -125,7 +130,8 @@ class Outcome(NamedTuple):
     cell: Cell
     spent: Usage
     uncharged: Usage
-    halts: tuple[Failure | None, Failure | None]
+    halts: tuple[Failure | None, Failure | None] = None, None
+    seconds: float = 0.0
 
 
 class NoVerdict(TrueupError):
@@ -134,11 +140,28 @@ class NoVerdict(TrueupError):
     kind = "no_rival"
 
 
-def run_cell(job: Job) -> Outcome:
-    ctx, start = job.ctx, time.perf_counter()
-    own = Ledger(job.shared, (ctx.variant, ctx.seed), live=job.halt is None)
+def run_cells(standing: Standing, jobs: Sequence[Job]) -> list[Outcome]:
+    """The outcomes of the first jobs, up to one that changes the standing."""
+    outcomes = []
+    for job in in_turn(jobs):
+        outcomes.append(outcome := _run_cell(standing, job))
+        if any(outcome.halts):
+            break
+    return outcomes
+
+
+def lost(job: Job, error: WorkerLost) -> Outcome:
+    ctx = job.ctx
+    names = ctx.id, ctx.variant, ctx.example_id, ctx.seed
+    return Outcome(Cell(*names, "missing", None, error=_failure(error)), NO_USAGE, NO_USAGE)
+
+
+def _run_cell(standing: Standing, job: Job) -> Outcome:
+    ctx, start, visit = job.ctx, time.perf_counter(), current_visit.get()
+    halt, metric_halt = (standing.halts.get(of, standing.exhausted) for of in (ctx.variant, None))
+    own = Ledger(standing.shared, (ctx.variant, ctx.seed), live=halt is None)
     # With no variant in its key, equal outputs get one judgment.
-    judge = Ledger(job.shared, (None, ctx.seed), live=job.metric_halt is None)
+    judge = Ledger(standing.shared, (None, ctx.seed), live=metric_halt is None)
     output, error = within(own, job.subject, copy.deepcopy(job.example), ctx)
     seconds = time.perf_counter() - start
     if inspect.isgenerator(output) or inspect.isasyncgen(output):
@@ -147,8 +170,9 @@ def run_cell(job: Job) -> Outcome:
     status: Status
     score, feedback, data, failure = None, "", None, None
     # A subject that caught such an error has still not had its chance.
-    if hindrance := next(filter(_is_hindrance, [*own.errors, error]), None):
-        status, failure = "missing", _failure(hindrance, job.halt)
+    lacks = visit.lacks if visit else None
+    if hindrance := next(filter(_is_hindrance, [*own.errors, lacks, error]), None):
+        status, failure = "missing", _failure(hindrance, halt)
     elif error is not None:
         status, score, failure = "subject_failed", 0.0, _failure(error)
     else:
@@ -160,14 +184,15 @@ def run_cell(job: Job) -> Outcome:
         if error is None:
             status, score, feedback = "scored", judgment.score, judgment.feedback
         else:
-            failure = _failure(error, job.metric_halt)
+            failure = _failure(error, metric_halt)
             is_missing = failure.kind in _NOT_ASKED or isinstance(error, NoVerdict)
             status = "missing" if is_missing else "metric_failed"
     names = ctx.id, ctx.variant, ctx.example_id, ctx.seed
     costs = own.cost, judge.cost, own.latency, seconds
     cell = Cell(*names, status, score, feedback, data, failure, *costs)
     halts = _halt(own), _halt(judge)
-    return Outcome(cell, own.spent + judge.spent, own.uncharged + judge.uncharged, halts)
+    paid = own.spent + judge.spent, own.uncharged + judge.uncharged
+    return Outcome(cell, *paid, halts, time.perf_counter() - start)
 
 
 def within(

@@ -28,7 +28,6 @@ from trueup.evals.ledger import Ledger
 from trueup.evals.statistics import Difference, difference
 from trueup.evals.subjects import Variant, takes
 from trueup.evals.summary import by_example
-from trueup.flow.driver import WORKERS
 from trueup.prompts.material import clip, inject, json_text
 from trueup.prompts.template import check_slots, render_template, slots_of
 from trueup.usage import Usage
@@ -105,7 +104,7 @@ def evolve_prompt(
     max_rounds: int = 20,
     prompt: str = REFLECTION_PROMPT,
     model: str = "default",
-    workers: int = WORKERS,
+    workers: int | None = None,
     executor: Executor | None = None,
     budget: Budget | None = None,
     progress: bool | None = None,
@@ -133,7 +132,7 @@ def evolve_prompt(
         slots = {"template": inject(parent, "Prompt"), "failures": failures}
         return caller.call(render_template(prompt, slots), model, **options)
 
-    with open_grid(max_metric_calls, workers, executor, budget, progress) as grid:
+    with open_grid([task, metric], max_metric_calls, workers, executor, budget, progress) as grid:
         search = _Search(grid, template, *sets, task, metric, reflect, seed)
         if rejection := search.admit(template, None, []):
             raise ConfigError(rejection.reason)

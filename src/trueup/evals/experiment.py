@@ -19,7 +19,6 @@ from trueup.evals.grid import Grid, Order, open_grid
 from trueup.evals.judges import TIE, PairwiseJudge
 from trueup.evals.subjects import Variant, takes
 from trueup.evals.summary import Report, summarise
-from trueup.flow.driver import WORKERS
 from trueup.prompts.material import json_text
 from trueup.prompts.template import PromptError
 
@@ -36,7 +35,7 @@ def bench(
     metric: Metric | PairwiseJudge,
     seeds: int | Iterable[Seed] = 1,
     *,
-    workers: int = WORKERS,
+    workers: int | None = None,
     executor: Executor | None = None,
     budget: Budget | None = None,
     progress: bool | None = None,
@@ -54,16 +53,18 @@ def bench(
         variant.check(known)
     # Variants take turns, so that a budget or an outage meets them all alike.
     places = [(example, seed) for seed in seeds for example in known]
-    with open_grid(len(places) * len(variants), workers, executor, budget, progress) as grid:
+    functions: list[object] = [metric, *(variant.run for variant in variants)]
+    total = len(places) * len(variants)
+    with open_grid(functions, total, workers, executor, budget, progress) as grid:
         if isinstance(metric, PairwiseJudge):
-            size = ROUND * workers
+            size = ROUND * grid.crew.capacity
             rounds = (places[start : start + size] for start in range(0, len(places), size))
             duels = (_duels(grid, variants, incumbent, each, metric) for each in rounds)
             cells = list(chain.from_iterable(duels))
         else:
             cells = grid.run(Order(each, *place, metric) for place in places for each in variants)
     report = summarise(variants, incumbent, known, seeds, cells, grid.meter.total())
-    return replace(report, notes=[STRAYS, *report.notes]) if grid.strays else report
+    return replace(report, notes=[STRAYS, *report.notes]) if grid.has_strays else report
 
 
 def check_metric(metric: object) -> None:

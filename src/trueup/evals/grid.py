@@ -2,27 +2,42 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
-from queue import SimpleQueue
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from trueup.calls.budget import Budget
+from trueup.calls.copies import share
 from trueup.calls.events import CallEvent, listeners
 from trueup.calls.meter import Meter
-from trueup.calls.options import count
 from trueup.calls.progress import progress_bar
 from trueup.calls.scope import current_scope
 from trueup.errors import ConfigError, TrueupError
-from trueup.evals.cells import Cell, CellContext, Failure, Job, Metric, Outcome, Seed, run_cell
+from trueup.evals.cells import (
+    Cell,
+    CellContext,
+    Failure,
+    Job,
+    Metric,
+    Outcome,
+    Seed,
+    Standing,
+    lost,
+    run_cells,
+)
 from trueup.evals.examples import Example
 from trueup.evals.ledger import Shared
 from trueup.evals.subjects import Variant
+from trueup.flow.fleet.crew import Cargo, ClusterLost, Crew, FleetError, check_means, open_crew
+from trueup.flow.pace import FleetPace
 from trueup.flow.state import State
-from trueup.flow.threads import DaemonThreads
 from trueup.flow.values import digest
 from trueup.result import Failed, Ok, Result
+from trueup.settings import project_root
 from trueup.usage import Usage
 
 _METRIC = None  # stands for the metric among the names of variants
@@ -36,46 +51,43 @@ class Order(NamedTuple):
 
 
 class Grid:
-    """Runs batches of cells, with at most ``workers`` out at once."""
+    """Runs cells, as many at once as its crew takes."""
 
-    def __init__(
-        self,
-        shared: Shared,
-        executor: Executor,
-        workers: int,
-        advance: Callable[[Result[Any]], None],
-    ) -> None:
-        self.shared, self.meter = shared, Meter()
-        self._executor, self._workers, self._advance = executor, workers, advance
-        self.strays: set[int] = set()  # calls made meanwhile that belong to no cell
+    def __init__(self, shared: Shared, crew: Crew, advance: Callable[[Result[Any]], None]) -> None:
+        self.shared, self.crew, self.meter = shared, crew, Meter()
+        self._advance, self._pace = advance, crew.pace()
+        self._strays: set[int] = set()  # calls made meanwhile that belong to no cell
         self._halts: dict[str | None, Failure] = {}
+        self._is_charged_late = False
+
+    @property
+    def has_strays(self) -> bool:
+        return bool(self._strays) or self.crew.has_strays
 
     def run(self, orders: Iterable[Order]) -> list[Cell]:
         """The cells, in the order asked."""
+        queue = deque(enumerate(map(_job, orders)))
         cells: dict[int, Cell] = {}
-        out: dict[Future[Outcome], int] = {}
-        back: SimpleQueue[Future[Outcome]] = SimpleQueue()
-
-        def collect() -> None:
-            future = back.get()
-            try:
-                outcome = future.result()
-            except Exception as error:  # the subject's and the metric's own are in the outcome
-                raise ConfigError(
-                    f"The executor could not run a cell: {error!r:.300}. For other processes, "
-                    "define subjects and metrics at the top of a module, so that they pickle."
-                ) from error
-            cells[out.pop(future)] = self._take(outcome)
-
+        out: dict[Future[list[Outcome]], list[tuple[int, Job]]] = {}
+        back: SimpleQueue[Future[list[Outcome]]] = SimpleQueue()
         try:
-            for index, order in enumerate(orders):
-                if len(out) == self._workers:
-                    collect()
-                future = self._executor.submit(run_cell, self._job(order))
-                out[future] = index
-                future.add_done_callback(back.put)
-            while out:
-                collect()
+            while queue or out:
+                while queue and len(out) < self.crew.capacity:
+                    batch = [queue.popleft() for _ in range(self._size(len(queue)))]
+                    standing = Standing(self.shared, dict(self._halts), self.exhausted)
+                    future = self.crew.submit(run_cells, standing, [job for _, job in batch], lost)
+                    out[future] = batch
+                    future.add_done_callback(back.put)
+                try:
+                    future = self.crew.wait(back)
+                except Empty:
+                    continue
+                batch, outcomes = out.pop(future), _outcomes(future)
+                queue.extendleft(reversed(batch[len(outcomes) :]))
+                for (index, _), outcome in zip(batch, outcomes, strict=False):
+                    cells[index] = self._take(outcome)
+                if isinstance(self._pace, FleetPace):
+                    self._pace.took([outcome.seconds for outcome in outcomes])
         finally:
             for future in out:
                 future.cancel()
@@ -85,6 +97,7 @@ class Grid:
         """``uncharged`` was spent in another process, or under a caller's own budget."""
         self.meter.add(spent)
         budget = self.shared.budget
+        self._is_charged_late |= budget is not None and bool(uncharged.lines)
         if budget is not None and uncharged.lines and not budget.charge(uncharged):
             raise ConfigError(
                 f"The price of {uncharged.lines[0].model} is not known, so a dollar budget cannot "
@@ -100,13 +113,13 @@ class Grid:
 
     def overhear(self, event: CallEvent) -> None:
         if event.kind == "done" and current_scope.get() is None:
-            self.strays.add(event.call_id)
+            self._strays.add(event.call_id)
 
-    def _job(self, order: Order) -> Job:
-        name, example = order.variant.name, order.example
-        ctx = CellContext(digest([name, example.id, order.seed])[:16], name, example.id, order.seed)
-        halts = (self._halts.get(whose, self.exhausted) for whose in (name, _METRIC))
-        return Job(ctx, order.variant.run, order.metric, example.value, self.shared, *halts)
+    def _size(self, left: int) -> int:
+        """A budget that is charged only between batches needs them small."""
+        return (
+            1 if self._is_charged_late else min(self._pace.send(left // self.crew.capacity), left)
+        )
 
     def _take(self, outcome: Outcome) -> Cell:
         cell, spent = outcome.cell, outcome.spent
@@ -122,23 +135,46 @@ class Grid:
         return cell
 
 
+def _job(order: Order) -> Job:
+    name, example = order.variant.name, order.example
+    ctx = CellContext(digest([name, example.id, order.seed])[:16], name, example.id, order.seed)
+    return Job(ctx, order.variant.run, order.metric, example.value)
+
+
+def _outcomes(future: Future[list[Outcome]]) -> list[Outcome]:
+    try:
+        return future.result()
+    except (FleetError, ClusterLost):
+        raise
+    except Exception as error:  # the subject's and the metric's own are in the outcome
+        raise ConfigError(
+            f"The executor could not run a cell: {error!r:.300}. For other processes, "
+            "define subjects and metrics at the top of a module, so that they pickle."
+        ) from error
+
+
 @contextmanager
 def open_grid(
+    functions: list[object],
     total: int,
-    workers: int,
+    workers: int | None,
     executor: Executor | None,
     budget: Budget | None,
     progress: bool | None,
 ) -> Iterator[Grid]:
-    """Once it is left, as on Ctrl-C, the cells that are still running begin no further call."""
+    """``functions`` are the subjects and metrics, or what those will be made of.
+
+    Once it is left, as on Ctrl-C, the cells that are still running begin no further call.
+    """
     if not isinstance(budget, Budget | None):
         raise ConfigError(f"budget must be a Budget(usd=, tokens=), not {budget!r:.60}.")
-    if executor is not None and not hasattr(executor, "submit"):
-        raise ConfigError(f"executor must be a concurrent.futures.Executor, not {executor!r:.60}.")
+    check_means(executor, workers)
+    for function in functions:  # of other subjects, only Dask's packing finds the callers
+        share(getattr(getattr(function, "caller", None), "store", None), budget)
     shared = Shared(State.local().recordings, budget)
-    threads = DaemonThreads(count("workers", workers, 1))
-    with threads, progress_bar(total, progress) as advance:
-        grid = Grid(shared, executor or threads, workers, advance)
+    cargo = partial(Cargo, [shared, *functions], project_root(), shared.store)
+    with open_crew(executor, workers, cargo) as crew, progress_bar(total, progress) as advance:
+        grid = Grid(shared, crew, advance)
         listeners.append(grid.overhear)
         try:
             yield grid

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from trueup.calls.visit import Abandoned, current_visit
 from trueup.errors import TrueupError
 from trueup.evals.budgets import covers, joined
+from trueup.flow.fleet.crew import here
 from trueup.usage import NO_USAGE, Line, Usage, merged
 
 if TYPE_CHECKING:
@@ -19,29 +21,26 @@ if TYPE_CHECKING:
     from trueup.store.protocol import Store
 
 
-class Abandoned(TrueupError):
-    """Ends a cell that is still running after Ctrl-C."""
-
-    kind = "cancelled"
-
-
 @dataclass
 class Shared:
-    """What the cells of one run have in common. The budget stays in this process."""
+    """What the cells of one run have in common."""
 
     store: Store
     budget: Budget | None
     is_over: bool = False
+    home: object = field(default_factory=here)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Shared, (self.store, None)
+    def budget_here(self) -> Budget | None:
+        """In another process it holds only through a shared store. Else the driver charges it."""
+        holds = self.budget is not None and (self.budget.is_shared or self.home == here())
+        return self.budget if holds else None
 
 
 class Ledger:
     """A ``calls.scope.Scope``. ``names`` enter the key of each recording made within it."""
 
     def __init__(self, shared: Shared, names: tuple[object, ...], *, live: bool) -> None:
-        self.store, self.budget = shared.store, shared.budget
+        self.budget = shared.budget_here()
         self._shared, self._names, self._live = shared, names, live
         # Each is only appended to, since the nodes of a workflow share one ledger.
         self._errors: list[tuple[str | None, TrueupError]] = []
@@ -50,6 +49,12 @@ class Ledger:
         self._seconds: list[float] = []
         self._usages: list[Usage] = []
         self._uncharged: list[Usage] = []
+
+    @property
+    def store(self) -> Store:
+        if visit := current_visit.get():
+            visit.need_folder('to record a step that has no store. Give store="postgresql://..."')
+        return self._shared.store
 
     def may_go_live(self) -> bool:
         if self._shared.is_over:

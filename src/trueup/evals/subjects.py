@@ -103,7 +103,7 @@ class Workflow:
         sitting = replace(flow.sitting(new_id()), rehearsal=True)
         job = partial(flow.job, sitting)
         scheduler = Scheduler(flow.nodes, job, lambda task: task, None, Watcher())
-        schedule(scheduler, sitting, Means())
+        schedule(scheduler, flow, sitting, Means())
         if scheduler.errors:
             raise scheduler.errors[min(scheduler.errors)]
         if self._target not in scheduler.values:

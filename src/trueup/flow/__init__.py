@@ -13,6 +13,7 @@ from trueup.flow.errors import (
     RunChanged,
     UnstorableValue,
 )
+from trueup.flow.fleet.crew import ClusterLost, FleetError, WorkerLost
 from trueup.flow.retry import RetryPolicy
 from trueup.flow.run import Run
 
@@ -21,9 +22,11 @@ __all__ = [
     "AgentTask",
     "AmbiguousAttemptError",
     "AsyncContext",
+    "ClusterLost",
     "Context",
     "Dag",
     "EffectFailed",
+    "FleetError",
     "FlowError",
     "GraphError",
     "OutputConflict",
@@ -31,4 +34,5 @@ __all__ = [
     "Run",
     "RunChanged",
     "UnstorableValue",
+    "WorkerLost",
 ]

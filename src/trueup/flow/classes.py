@@ -25,6 +25,10 @@ class Classes:
     def __reduce__(self) -> tuple[Any, ...]:
         return Classes, ()
 
+    def include(self, body: object) -> None:
+        if body not in self._bodies:
+            self._bodies, self._found = [*self._bodies, body], {}
+
     def attach(self, stored: Any) -> Packed:
         """Make stored data fit for ``unpack``, in place. Raises ``Unrestorable``."""
         if type(stored) is list:

@@ -18,16 +18,21 @@ from trueup.flow.checkpoints import approval_name
 from trueup.flow.classes import Unrestorable
 from trueup.flow.entries import Entry, node_of, usage_of
 from trueup.flow.errors import FlowError, RunChanged
+from trueup.flow.fleet.crew import (
+    WORKERS as WORKERS,
+    ClusterLost,
+    FleetError,
+    check_means,
+    open_crew,
+)
 from trueup.flow.job import Sitting, Task
 from trueup.flow.journal import Journal
 from trueup.flow.prepared import Flow
 from trueup.flow.progress import watching
 from trueup.flow.run import Run, RunStatus, manifest_name, new_id
 from trueup.flow.scheduler import Scheduler
-from trueup.flow.threads import DaemonThreads
 from trueup.prompts.template import PromptError
 
-WORKERS = 8
 MAX_NAMED = 6
 _DROPPED = {"target", "start", "seconds", "calls", "reads", "writes", "effects", "cache", "error"}
 
@@ -36,13 +41,12 @@ _DROPPED = {"target", "start", "seconds", "calls", "reads", "writes", "effects",
 class Means:
     """``workers`` bounds the tasks that are out at once, on any executor."""
 
-    workers: int = WORKERS
+    workers: int | None = None
     executor: Executor | None = None
     progress: bool | None = None
 
     def __post_init__(self) -> None:
-        if self.executor is not None and not hasattr(self.executor, "submit"):
-            raise ConfigError(f"executor must be an Executor, not {self.executor!r:.60}.")
+        check_means(self.executor, self.workers)
 
 
 def start(flow: Flow, means: Means) -> Run:
@@ -86,13 +90,13 @@ def resume(flow: Flow, run: Run, means: Means) -> Run:
         return _sit(flow, journal, past, means, imported)
 
 
-def schedule(scheduler: Scheduler, sitting: Sitting, means: Means) -> None:
-    threads = DaemonThreads(means.workers)
-    with threads, closing(sitting.loop):
+def schedule(scheduler: Scheduler, flow: Flow, sitting: Sitting, means: Means) -> None:
+    cargo = partial(flow.cargo, sitting)
+    with open_crew(means.executor, means.workers, cargo) as crew, closing(sitting.loop):
         try:
-            scheduler.run(means.executor or threads, means.workers, means.executor is None)
+            scheduler.run(crew)
         finally:
-            sitting.stopped = True
+            sitting.is_over = True
 
 
 class Past:
@@ -147,10 +151,13 @@ def _sit(flow: Flow, journal: Journal, past: Past, means: Means, code: dict[str,
     with watching(past.meter, means.progress) as watcher:
         scheduler = Scheduler(flow.nodes, partial(flow.job, sitting), past.recall, journal, watcher)
         try:
-            schedule(scheduler, sitting, means)
+            schedule(scheduler, flow, sitting, means)
             found = set(scheduler.statuses.values())
             status = "pending" if found & {"paused", "retrying"} else "done"
             status = "failed" if found & {"failed", "ambiguous"} else status
+        except (FleetError, ClusterLost) as fault:
+            fault.run_id = journal.run_id
+            raise
         finally:
             usage = past.meter.total()
             imported = {k: v for k, v in flow.bound_files().items() if k not in flow.code}

@@ -79,7 +79,7 @@ class _Looker(Watcher):
         self.outcomes: dict[str, Outcome] = {}  # of what did not get through, and what is wanted
         sitting = flow.sitting(new_id(), dry=True)
         scheduler = Scheduler(flow.nodes, partial(flow.job, sitting), lambda t: t, None, self)
-        schedule(scheduler, sitting, means)
+        schedule(scheduler, flow, sitting, means)
         self.errors, self.done = scheduler.errors, scheduler.values.keys()
         for error in self.errors.values():
             if isinstance(error, FlowError | PromptError):

@@ -7,15 +7,17 @@ import inspect
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+from trueup.calls.visit import current_visit
 from trueup.evidence import FULL, EvidencePolicy
 from trueup.flow.classes import Classes
 from trueup.flow.entries import Entry, Status
 from trueup.flow.errors import Halt
+from trueup.flow.fleet.crew import here
 from trueup.flow.graph import Node
 from trueup.flow.state import State
 from trueup.flow.threads import SharedLoop
@@ -44,10 +46,20 @@ class Sitting:
     dry: bool = False
     rehearsal: bool = False  # calls are made, but nothing is done or written
     evidence: EvidencePolicy = FULL
-    stopped: bool = False
-    pid: int = field(default_factory=os.getpid)
+    is_over: bool = False
+    home: object = field(default_factory=here)
     loop: SharedLoop = field(default_factory=SharedLoop)
     unwritten: dict[Path, bytes] = field(default_factory=dict)  # what a dry run would write
+
+    @property
+    def stopped(self) -> bool:
+        """After Ctrl-C, and on a worker once the item in hand has to go back to the driver."""
+        visit = current_visit.get()
+        return self.is_over or (visit is not None and (visit.is_over or visit.lacks is not None))
+
+    def need_files(self) -> None:
+        if visit := current_visit.get():
+            visit.need_folder("for the files of a workflow")
 
 
 @dataclass
@@ -76,7 +88,14 @@ class Job:
         return any(map(inspect.iscoroutinefunction, (body, inspect.unwrap(body))))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "inputs"}
+        """Less what only the driver uses."""
+        node = replace(self.node, caller=self.caller, key=None, external_fingerprint=None)
+        state = {name: each for name, each in vars(self).items() if name != "inputs"}
+        return state | {"node": node}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.sitting.classes.include(self.node.body)
 
 
 class Task(NamedTuple):
@@ -90,6 +109,7 @@ class Task(NamedTuple):
     receipt: str | None = None  # of the effect that stopped an earlier attempt
     expected: str | None = None  # the digest of a finished result that could not be restored
     session: dict[str, Any] | None = None  # from the item before, in an agent scan
+    rests_on: int = 0  # in a scan, where it grows with each item
 
     def entry(self, status: Status) -> Entry:
         entry = Entry(target=self.target, status=status, start=time.time(), attempt=self.attempt)
@@ -104,10 +124,10 @@ class Task(NamedTuple):
 
 class Outcome(NamedTuple):
     entry: Entry
-    pid: int
     error: BaseException | None = None
     missed: tuple[Store, Key] | None = None  # in a dry run, the call that has no recording
     session: dict[str, Any] | None = None  # that of the entry, with its transcript
+    is_uncounted: bool = False  # its calls were counted on a copy of the caller
 
 
 class Trace:
@@ -141,6 +161,7 @@ class Trace:
 
     def read(self, path: str | os.PathLike[str]) -> bytes:
         """Read a file, and note it as something that the result depends on."""
+        self.sitting.need_files()
         file, reads = self.sitting.root / path, self.entry.setdefault("reads", {})
         unwritten = self.passed_over or self.sitting.unwritten
         planned = unwritten.get(file.resolve()) if unwritten else None

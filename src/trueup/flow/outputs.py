@@ -52,6 +52,7 @@ class Output:
     def __init__(self, trace: Trace, path: str | os.PathLike[str], data: bytes) -> None:
         self.sitting, self.target = trace.sitting, trace.task.target
         self.path, self.data, self.digest = os.fspath(path), data, digest(data)
+        self.sitting.need_files()
         root = self.sitting.root
         try:
             self.file = Path(os.path.realpath(root / path))

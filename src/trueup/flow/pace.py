@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from trueup.flow.entries import Entry
 
@@ -12,6 +12,10 @@ HOLD = 0.03  # how long one batch of replays may keep the other workers idle
 STREAK = 32  # items in a row that it takes to trust a pattern
 MAX_BATCH = 64
 REPLAY_SECONDS = 0.001
+
+FLEET_BATCH = 256
+FLEET_TASKS = 50  # in a second, from all workers together. A task costs Dask about 9 ms.
+LEAST_WORK, MIN_SPAN, MAX_SPAN = 0.1, 0.5, 30.0  # seconds of work in a batch
 
 
 class Pace:
@@ -36,3 +40,32 @@ class Pace:
         """Threads that only replay take turns at the interpreter's lock, at twice the cost."""
         self._only_computes = self._only_computes and time.monotonic() - self._sent < HOLD
         return self._only_computes
+
+
+class FleetPace(Pace):
+    """Fills a batch with a span of work, which grows with the cluster to spare its scheduler."""
+
+    def __init__(self, threads: Callable[[], int]) -> None:
+        super().__init__()
+        self._threads = threads
+        self._heard = 0
+        self._each = 0.0
+
+    @staticmethod
+    def span(threads: int) -> float:
+        return min(max(threads / FLEET_TASKS, MIN_SPAN), MAX_SPAN)
+
+    def hear(self, entries: Sequence[Entry]) -> None:
+        self.took([entry["seconds"] for entry in entries])
+
+    def took(self, seconds: Sequence[float]) -> None:
+        if seconds:  # slowness is believed at once, and speed by degrees
+            each = sum(seconds) / len(seconds)
+            self._each = max(each, (self._each + each) / 2, 1e-6)
+            self._heard += len(seconds)
+
+    def send(self, share: int) -> int:
+        if not self._heard:
+            return 1
+        most = min(self.span(self._threads()) / self._each, 4 * self._heard, FLEET_BATCH)
+        return max(int(min(max(share, LEAST_WORK / self._each), most)), 1)

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from trueup import credentials
+from trueup.calls.caller import LLMCaller
 from trueup.flow import graph, sources, values
 from trueup.flow.classes import Classes
 from trueup.flow.entries import node_of
 from trueup.flow.errors import GraphError
 from trueup.flow.fingerprint import code_fingerprint
+from trueup.flow.fleet.crew import Cargo
 from trueup.flow.graph import Node
 from trueup.flow.job import Job, Sitting
 from trueup.flow.reuse import caller_facts, key_parts
@@ -54,6 +56,7 @@ class Flow:
         # Results pass from node to node, so the strictest policy holds for the run's own state.
         self.evidence = reduce(operator.and_, {node.evidence for node in self.graph.values()})
         self.classes = Classes([node.body for node in self.graph.values()])
+        self._callers: dict[str, LLMCaller | None] = {}
         self.folders: dict[Path, PromptFolder] = {}
         for node in self.graph.values():
             try:
@@ -69,17 +72,29 @@ class Flow:
         return replace(sitting, evidence=self.evidence)
 
     def job(self, sitting: Sitting, node: Node, inputs: dict[str, values.Packed]) -> Job:
-        caller = copy.copy(node.caller)  # it shares the original's meter, limit and budget
-        if caller is not None:
+        job = Job(sitting, node, self._caller(node), self.folders[node.prompt_folder], inputs)
+        if node.cache != "off":
+            job.key_parts = key_parts(job)
+        return job
+
+    def cargo(self, sitting: Sitting) -> Cargo:
+        """All that the jobs refer to, so that a fault in it shows before any node runs."""
+        things: list[object] = [sitting, *self.folders.values()]
+        for node in self.nodes.values():
+            things += filter(None, (node.body, node.agent, self._caller(node)))
+        return Cargo(things, self.root)
+
+    def _caller(self, node: Node) -> LLMCaller | None:
+        if node.name in self._callers:
+            return self._callers[node.name]
+        caller = self._callers[node.name] = copy.copy(node.caller)
+        if caller is not None:  # it shares the original's meter, limit and budget
             if caller.store is None:
                 caller.store = self.state.recordings
             caller.evidence = node.evidence
             if node.retry is not None:
                 caller.retries = 0
-        job = Job(sitting, node, caller, self.folders[node.prompt_folder], inputs)
-        if node.cache != "off":
-            job.key_parts = key_parts(job)
-        return job
+        return caller
 
     def binding(self) -> dict[str, dict[str, Any]]:
         """What must stay as it is for a run to be resumed, by the words that name each part."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,8 +25,8 @@ class Spending(Watcher):
     def finished(self, spread: Spread, outcomes: list[Outcome]) -> None:
         if calls := _calls(outcomes):
             self.meter.add(usage := usage_of(calls))
-            if outcomes[0].pid != os.getpid() and spread.job.caller is not None:
-                spread.job.caller.meter.add(usage)  # the worker counted on a copy
+            if outcomes[0].is_uncounted and spread.job.caller is not None:
+                spread.job.caller.meter.add(usage)
 
 
 class _Line:

@@ -5,23 +5,21 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 
-from trueup.calls.many import DOOMING
+from trueup.calls.events import log
 from trueup.errors import StoreError
 from trueup.flow import work
 from trueup.flow.entries import Entry, Status
 from trueup.flow.errors import GraphError
+from trueup.flow.fleet.crew import ClusterLost, Crew, FleetError
 from trueup.flow.graph import Node
 from trueup.flow.job import Job, Outcome, Task
 from trueup.flow.journal import Journal
 from trueup.flow.pace import HOLD
 from trueup.flow.spread import SPREADS, Recall, Spread
 from trueup.flow.values import Packed
-
-# After one of these, a node's other items would only be paid for and fail as well.
-_ENDS_THE_NODE = DOOMING | {"graph", "unstorable", "unsupported_type"}
 
 
 class Watcher:
@@ -60,20 +58,16 @@ class Scheduler:
         self._unannounced: dict[str, Task] = {}
         self._urgent = self._broken = self._holding = False
 
-    def run(self, executor: Executor, workers: int, on_threads: bool) -> None:
+    def run(self, crew: Crew) -> None:
+        self._crew = crew
         try:
             while True:
                 while self._ready and not self._broken:
                     self._open(self.nodes[self._ready.popleft()])
-                batches = self._batches(workers, on_threads)
+                batches = self._batches(crew.capacity, crew.is_own)
                 self._write()
                 for spread, tasks in batches:
-                    job = spread.job
-                    if self.journal and (job.node.kind == "scan" or not job.rests_on):
-                        job.rests_on = self.journal.segments
-                    future = executor.submit(work.perform, job, tasks)
-                    self._out[future] = spread, tasks
-                    future.add_done_callback(self._back.put)
+                    self._send(spread, tasks)
                 if not self._out:
                     return
                 self._collect()
@@ -82,6 +76,28 @@ class Scheduler:
                 future.cancel()
             self._urgent = True
             self._write()
+
+    def _send(self, spread: Spread, tasks: list[Task]) -> None:
+        job, segments = spread.job, self.journal.segments if self.journal else 0
+        if not spread.is_sent:
+            job.rests_on, spread.is_sent = segments, True
+            self._crew.share(job)
+        if job.node.kind == "scan":
+            tasks = [task._replace(rests_on=segments) for task in tasks]
+        self._await(self._crew.submit(work.perform, job, tasks, work.lost), spread, tasks)
+
+    def _run_here(self, spread: Spread, task: Task) -> None:
+        """An item that a worker handed back, because the project's files are not there."""
+        if not spread.came_home:
+            log.warning("%s uses the project's files, so it runs on the driver.", task.target)
+        spread.came_home = True
+        spread.out += 1
+        tasks = [task._replace(attempt=task.attempt + 1)]
+        self._await(self._crew.home.submit(work.perform, spread.job, tasks), spread, tasks)
+
+    def _await(self, future: Future[list[Outcome]], spread: Spread, tasks: list[Task]) -> None:
+        self._out[future] = spread, tasks
+        future.add_done_callback(self._back.put)
 
     def _open(self, node: Node) -> None:
         inputs = {local: self.values[name] for local, name in node.deps.items()}
@@ -97,6 +113,7 @@ class Scheduler:
             self.statuses[node.name], self.errors[node.name] = "failed", error
             self._broken = True  # so that no more is paid for a run that cannot end well
             return
+        spread.pace = self._crew.pace()
         self.watcher.opened(spread)
         if spread.queue:
             self._active.append(spread)
@@ -128,7 +145,7 @@ class Scheduler:
     def _collect(self) -> None:
         unwritten = self.journal is not None and (self.journal.unwritten or self._unannounced)
         try:
-            self._take(self._back.get(timeout=HOLD if unwritten or self._holding else None))
+            self._take(self._crew.wait(self._back, HOLD if unwritten or self._holding else None))
             while True:
                 self._take(self._back.get_nowait())
         except Empty:
@@ -139,6 +156,8 @@ class Scheduler:
         self._unannounced.pop(tasks[0].target, None)
         try:
             outcomes, was_queued = future.result(), bool(spread.queue)
+        except (FleetError, ClusterLost):
+            raise
         except Exception as error:  # never a body's own, which comes back as an outcome
             raise GraphError(
                 f"The executor could not run the {spread.job.node}: {error!r}. For a process "
@@ -150,11 +169,14 @@ class Scheduler:
         for task, outcome in zip(tasks, outcomes, strict=False):
             entry = outcome.entry
             self._log(entry)
+            if entry["status"] == "running":
+                self._run_here(spread, task)
+                continue
             spread.session = outcome.session
             spread.take(task, entry)
             if outcome.error is not None:
                 self.errors[task.target] = outcome.error
-                if entry["error"]["kind"] in _ENDS_THE_NODE:
+                if work.ends_the_node(outcome):
                     spread.abandon()
         spread.pace.hear([outcome.entry for outcome in outcomes])
         self.watcher.finished(spread, outcomes)

@@ -33,7 +33,7 @@ class Spread:
         self.pace = Pace()
         self.taken = 0
         self.size = 1
-        self.is_abandoned = False
+        self.is_abandoned = self.is_sent = self.came_home = False
         self.statuses: set[Status] = set()
         self.value: Packed = None
         self.session: dict[str, Any] | None = None  # of an agent scan, so far
@@ -56,7 +56,8 @@ class Spread:
         self.value = entry.get("value")
 
     def batch(self, workers: int) -> list[Task]:
-        return [self.queue.popleft() for _ in range(self.pace.send(len(self.queue) // workers))]
+        size = min(self.pace.send(len(self.queue) // workers), len(self.queue))
+        return [self.queue.popleft() for _ in range(size)]
 
     def abandon(self) -> None:
         """Start nothing more. A resume takes up what is left."""

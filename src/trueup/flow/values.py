@@ -15,6 +15,7 @@ from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json
@@ -28,6 +29,8 @@ MAX_DEPTH = 64
 MODEL, ESCAPED = "$model", "$dict"
 
 Packed: TypeAlias = Any
+
+HOMES: WeakKeyDictionary[type, str] = WeakKeyDictionary()  # of classes sent by another process
 
 
 class Unavailable:
@@ -113,13 +116,19 @@ def is_lossy(packed: Packed) -> bool:
 
 @lru_cache(maxsize=4096)
 def tag_of(model: type[BaseModel]) -> Tag:
-    # By file, since one script is __main__ when it is run and has its name when it is imported.
-    file = getattr(sys.modules.get(model.__module__), "__file__", None)
-    home = Path(file).stem if file else model.__module__
     shape = digest([model.__module__.rpartition(".")[0], *model.model_fields])
-    tag = Tag(f"{home}:{model.__qualname__}:{shape[:8]}")
+    tag = Tag(f"{home_of(model)}:{model.__qualname__}:{shape[:8]}")
     tag.model = model
     return tag
+
+
+def home_of(cls: type) -> str:
+    """By file, since one script is __main__ when it is run and has its name when it is imported."""
+    for base in cls.__mro__:
+        if base in HOMES and base.__module__ == cls.__module__:
+            return HOMES[base]
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return Path(file).stem if file else cls.__module__
 
 
 def _pack(value: Any, depth: int) -> Packed:

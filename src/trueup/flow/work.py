@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import os
 import time
 import traceback
 from collections.abc import Sequence
@@ -12,13 +11,16 @@ from types import CoroutineType
 from typing import Any
 
 from trueup import credentials
+from trueup.calls.fleet import enclosing_state
+from trueup.calls.many import DOOMING
+from trueup.calls.visit import current_visit
 from trueup.errors import CacheMiss, TrueupError
 from trueup.flow import sources, values
 from trueup.flow.context import AsyncContext, Context
 from trueup.flow.entries import Entry
 from trueup.flow.errors import GraphError, Halt, RunChanged, UnstorableValue
+from trueup.flow.fleet.crew import WorkerLost, here, in_turn
 from trueup.flow.job import Job, Outcome, Task, Trace
-from trueup.flow.pace import SLICE
 from trueup.flow.reuse import Reuse
 from trueup.prompts.material import clip
 from trueup.prompts.spec import CarryRef, FileRef, InputRef, ItemRef, Source
@@ -26,18 +28,34 @@ from trueup.prompts.template import PromptError
 
 MAX_MESSAGE = 4000
 
+# After one of these, a node's other items would only be paid for and fail as well.
+_ENDS_THE_NODE = DOOMING | {"graph", "unstorable", "unsupported_type"}
+
 
 def perform(job: Job, tasks: Sequence[Task]) -> list[Outcome]:
-    """The outcomes of the first tasks: at least one, and as many as prove quick and succeed."""
-    outcomes, deadline = [], time.monotonic() + SLICE
-    for task in tasks:
+    """The outcomes of the first tasks: at least one, and as many as prove quick."""
+    outcomes, visit = [], current_visit.get()
+    job.rests_on = max(job.rests_on, tasks[0].rests_on)
+    for task in in_turn(tasks):
         outcomes.append(outcome := _attempt(Trace(job, task)))
-        if outcome.error is not None or job.sitting.stopped or time.monotonic() > deadline:
+        if ends_the_node(outcome) or job.sitting.is_over:
             break
-    if job.sitting.pid != os.getpid():
+    if job.sitting.home == here():
+        return outcomes
+    if visit is None:
         job.sitting.loop.close()
-        return list(map(_sent_home, outcomes))
-    return outcomes
+    return [_sent_home(outcome)._replace(is_uncounted=visit is None) for outcome in outcomes]
+
+
+def ends_the_node(outcome: Outcome) -> bool:
+    return outcome.error is not None and outcome.entry["error"]["kind"] in _ENDS_THE_NODE
+
+
+def lost(task: Task, error: WorkerLost) -> Outcome:
+    entry = task.entry("failed")
+    entry["seconds"] = 0.0
+    note_error(entry, error)
+    return Outcome(entry, error)
 
 
 def note_error(entry: Entry, error: BaseException) -> None:
@@ -60,6 +78,7 @@ def note_error(entry: Entry, error: BaseException) -> None:
 
 def _attempt(trace: Trace) -> Outcome:
     entry, node = trace.entry, trace.job.node
+    outer = enclosing_state.set(trace.sitting.state.store)
     try:
         leading = [values.unpack(packed) for packed in trace.task.leading]
         ctx = (AsyncContext if trace.job.is_async else Context)(trace)
@@ -76,10 +95,16 @@ def _attempt(trace: Trace) -> Outcome:
         entry.pop("value", None)
         if entry["status"] == "done":
             _fail(trace, error)
+    finally:
+        enclosing_state.reset(outer)
+    if _lacks_files() and trace.sitting.home != here():
+        for part in ("value", "failures", "due"):  # it is run again where the files are
+            entry.pop(part, None)  # type: ignore[misc]
+        entry["status"], trace.error = "running", None
     if trace.error is not None:
         note_error(entry, trace.error)
     entry["seconds"] = round(time.time() - entry["start"], 6)
-    return Outcome(entry, os.getpid(), trace.error, trace.missed, trace.session)
+    return Outcome(entry, trace.error, trace.missed, trace.session)
 
 
 def _body(trace: Trace, ctx: Context | AsyncContext, leading: list[Any]) -> values.Packed:
@@ -95,8 +120,8 @@ def _body(trace: Trace, ctx: Context | AsyncContext, leading: list[Any]) -> valu
             if stage == inspect.CORO_CREATED:
                 effect.close()
             raise GraphError(f"The {node} is async, so it must await ctx.effect({name!r}, ...).")
-    if trace.entry["status"] != "done":  # the body caught what was meant to stop it
-        raise Halt
+    if trace.entry["status"] != "done" or _lacks_files():
+        raise Halt  # the body caught what was meant to stop it
     if node.agent is not None:
         from trueup.flow import agent_node
 
@@ -108,6 +133,10 @@ def _body(trace: Trace, ctx: Context | AsyncContext, leading: list[Any]) -> valu
     if trace.task.expected or trace.sitting.evidence.content != "full":
         _hold_to_earlier(trace, packed)
     return packed
+
+
+def _lacks_files() -> bool:
+    return (visit := current_visit.get()) is not None and visit.lacks is not None
 
 
 def _hold_to_earlier(trace: Trace, packed: values.Packed) -> None:
@@ -146,6 +175,8 @@ def _look_up(job: Job, leading: list[Any], ctx: Context | AsyncContext, source: 
 
 def _sent_home(outcome: Outcome) -> Outcome:
     """Only trueup's errors are sure to survive the way from another process."""
+    if isinstance(miss := outcome.error, CacheMiss):  # its diff would read the whole store
+        return outcome._replace(error=CacheMiss(outcome.entry["error"]["message"], key=miss.key))
     if outcome.error is None or isinstance(outcome.error, TrueupError):
         return outcome
     return outcome._replace(error=RuntimeError(outcome.entry["error"]["message"]))
