@@ -386,7 +386,7 @@ def test_progress_shows_each_node_and_its_spend(tmp_path, capsys):
 
 def test_errors_have_kinds_and_pickle():
     names = [name for name in flow.__all__ if issubclass(getattr(flow, name), Exception)]
-    assert len({getattr(flow, name).kind for name in names}) == len(names) == 7
+    assert len({getattr(flow, name).kind for name in names}) == len(names) == 10
     for name in names:
         assert str(pickle.loads(pickle.dumps(getattr(flow, name)("text")))) == "text"
     assert pickle.loads(pickle.dumps(AmbiguousAttemptError("x", target="a@1"))).target == "a@1"
