@@ -154,7 +154,7 @@ def test_a_value_past_a_limit_is_refused(statement, said):
 def test_a_schema_that_doubles_at_each_reference_is_refused(keyword):
     levels = {str(n + 1): {keyword: [{"$ref": f"#/$defs/{n}"}] * 2} for n in range(40)}
     schema = {"$ref": "#/$defs/40", "$defs": levels | {"0": {"type": "null"}}}
-    assert "more than 100,000" in refusal(f"call_validated(caller, 'Hi', {schema})")
+    assert "more than 500,000" in refusal(f"call_validated(caller, 'Hi', {schema})")
 
 
 def test_each_missing_key_of_a_wide_object_does_not_cost_a_copy_of_the_object():

@@ -7,8 +7,8 @@ from typing import Any
 
 from trueup.errors import UnsupportedType
 
-MAX_CHECKS = 100_000  # of one value
-MANY = 200  # required keys of one object
+MAX_CHECKS = 500_000  # of one value
+MANY = 100  # required keys of one object
 
 
 def resolve(root: Any, pointer: object) -> Any:

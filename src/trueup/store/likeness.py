@@ -20,7 +20,7 @@ Request = dict[str, Any]
 
 CANDIDATES = 24
 MAX_VOTES = 4000  # that one miss counts, the rarest terms first
-ALWAYS_LISTED = 500  # a larger store is listed again only after ...
+ALWAYS_LISTED = 200  # a larger store is listed again only after ...
 REST = 20  # ... this many times as long as listing it took
 
 
