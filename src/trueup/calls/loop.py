@@ -1,9 +1,12 @@
-"""The repair loop. Sync, async, streamed and batched calls, and agents, all run this one."""
+"""The repair loop. Sync, async, streamed and batched calls, and agents, all run this one.
+
+The reader is imported where it is used, so that a program that only replays starts without it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
 from trueup.attempts import Attempt, Problem, describe
 from trueup.errors import (
@@ -15,9 +18,11 @@ from trueup.errors import (
     Truncated,
 )
 from trueup.messages import Reply
-from trueup.replies import Reading, answer_text, read_reply
 from trueup.schema import Target
 from trueup.usage import NO_USAGE
+
+if TYPE_CHECKING:
+    from trueup.replies import Reading
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -78,6 +83,8 @@ class TypedContract(Generic[T]):
         )
 
     def read(self, reply: Reply, earlier: Sequence[Problem]) -> Reading[T]:
+        from trueup.replies import read_reply
+
         return read_reply(reply.text, self.target, reply.finish, earlier)
 
     async def check(self, value: T) -> T:
@@ -103,6 +110,8 @@ class TextContract(Generic[T]):
         return isinstance(other, TextContract) and self.validate == other.validate
 
     def read(self, reply: Reply, earlier: Sequence[Problem]) -> Reading[str]:
+        from trueup.replies import Reading, answer_text
+
         if reply.finish == "length":
             raise Truncated("The reply was cut by the token cap.")
         text = answer_text(reply.text)
@@ -123,6 +132,8 @@ async def repair(
 
     A failure of the exchange is returned. What is raised comes from the user's own code.
     """
+    from trueup.replies import Reading, answer_text
+
     correction = None
     earlier: tuple[Problem, ...] = ()
     for number in range(1, max_repairs + 2):
