@@ -69,7 +69,7 @@ class Lab:
             self._installed = json.loads(self.run([peers / "bin/python", "-c", _PACKAGES]).output)
 
     def pick(self, quick: Any, usual: Any, full: Any = None) -> Any:
-        return {"quick": quick, "usual": usual, "full": full or usual}[self.size]
+        return {"quick": quick, "usual": usual, "full": usual if full is None else full}[self.size]
 
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

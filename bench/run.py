@@ -27,7 +27,7 @@ from pathlib import Path
 from lab import HERE, SIZES, TOOLS, Lab
 from table import Row, aligned, markdown
 
-PARTS = ("calls", "cli", "workflow", "events", "agent", "grid", "report", "growth")
+PARTS = ("calls", "cli", "workflow", "events", "agent", "grid", "report", "fleet", "growth")
 TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- /table -->)", re.DOTALL)
 
 

@@ -71,7 +71,7 @@ def kigumi_peer(s: Setup) -> Call:
     return threaded(call) if s.mode == "async" else call
 
 
-@adapter("kigumi/no-cache", "kigumi", "sync fenced repair")
+@adapter("kigumi/no-cache", "kigumi", "sync repair")
 def kigumi_uncached_peer(s: Setup) -> Call:
     """LLMCaller always records to disk; this caller shows the cost without that."""
     from kigumi import StdlibTransport, call_validated

@@ -3,14 +3,14 @@
 import json
 import sys
 
-from growth import FACTOR, TOLERATED
+from growth import CASES, FACTOR, TOLERATED
 from lab import HERE
 from table import compared
 
 
 def rows(lab):
-    command = [sys.executable, HERE / "growth.py", "--json", *lab.pick(*[["--quick"]] * 2, ["--"])]
-    with lab.process(command) as script:
+    options = lab.pick(["--quick", next(iter(CASES))], ["--quick"], [])
+    with lab.process([sys.executable, HERE / "growth.py", "--json", *options]) as script:
         cases = list(map(json.loads, script.stdout))
         if all(case["linear"] for case in cases):  # otherwise its status says just that
             script.finish()
