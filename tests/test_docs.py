@@ -192,7 +192,7 @@ def test_the_command_prints_a_section_and_finds_words(tmp_path):
 
 @pytest.mark.parametrize(
     "script",
-    ["trueup call --modle x", "make nothing", "python bench/peers.py --nothing", "claude -p hello"],
+    ["trueup call --modle x", "make nothing", "python bench/run.py --nothing", "claude -p hello"],
 )
 def test_a_wrong_command_would_be_noticed(script):
     with pytest.raises(AssertionError):
