@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import http.client
 import io
 import socket
 import ssl
 from contextlib import suppress
-from http.client import HTTPConnection, HTTPException, IncompleteRead
+from http.client import HTTPException, IncompleteRead
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult
 
@@ -36,7 +37,8 @@ class _Line(Line):
         secure = url.scheme == "https"
         host, port = url.hostname or "", url.port or (443 if secure else 80)
         first = (proxy.hostname or "", proxy.port or 80) if proxy else (host, port)
-        connection = HTTPConnection(*first, timeout=min(self.clock.left(), CONNECT_SECONDS))
+        # Looked up each time: a mock may have stood in its place while this module loaded.
+        connection = http.client.HTTPConnection(*first, min(self.clock.left(), CONNECT_SECONDS))
         if proxy and secure:
             connection.set_tunnel(host, port, proxy_headers(proxy))
         try:
