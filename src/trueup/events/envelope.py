@@ -99,9 +99,13 @@ class Event:
 
 
 class Imported(Event):
-    """An event that came through the mesh, from the site ``via``. It ``arrived`` here later."""
+    """An event that came through the mesh, from the site ``via``. It ``arrived`` here later.
 
-    __slots__ = ("arrived", "via")
+    The consumers named in ``answered`` gave it an outcome there, which may still be on its way.
+    """
+
+    __slots__ = ("answered", "arrived", "via")
+    answered: list[str]
     arrived: float
     via: str
 

@@ -10,7 +10,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from trueup.events import cursor
-from trueup.events.envelope import REDRIVEN, STARTED, Event
+from trueup.events.envelope import REDRIVEN, STARTED, Event, Imported
 from trueup.events.errors import StepFailed
 from trueup.events.filters import Patterns, Program
 from trueup.events.groups import Group, Joins, Windows, branch_type, current
@@ -150,6 +150,8 @@ class Inbox:
         name, jobs, members = self._name, [], []
         joins, own = self._subscription.join, self._subscription.own_replies
         for event in events:
+            if type(event) is Imported and name in event.answered:
+                continue
             meta = event.meta
             if meta and meta.get("consumer") == name:
                 if event.type == REDRIVEN:

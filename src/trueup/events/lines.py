@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from trueup.events.protocol import Log
 
 CHUNK = 1 << 18
-_LONGEST = MAX_LINE + 128  # the mesh adds where a line came from, and when
+_LONGEST = MAX_LINE + (64 << 10)  # the mesh adds what it knows of a line that it imports
 _HEAD = 256  # as much of a line as holds its id and time
 # Deeper than any line of trueup's, yet so shallow that reading it never depends on the stack.
 _MAX_DEPTH = 400
@@ -114,6 +114,7 @@ def parse(line: bytes) -> Event | None:
             id, kind, time, thread, parent, hops, source, site, get("payload", {}), meta
         )
         event.via, event.arrived = arrival
+        event.answered = given if type(given := get("answered")) is list else []
         return event
     return Event(id, kind, time, thread, parent, hops, source, site, get("payload", {}), meta)
 

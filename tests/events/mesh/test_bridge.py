@@ -39,6 +39,7 @@ def test_any_event_that_fits_a_log_crosses_in_order(mesh):
     a.log.dispatch_many("job.sent", [PASSWORD, *range(300)])
     b.log.dispatch("note.sent")
 
+    eventually(lambda: b.path.stat().st_size > 5 * MAX_LINE)
     eventually(lambda: len(b.ids("job.sent")) == len(AWKWARD) + 307 and a.ids("note.sent"))
     assert b.ids("job.sent") == [id for id in a.ids("job.sent") if id != "too-deep"]
     assert b.payloads("job.sent")[-302:] == ["x" * room, "[redacted]", *range(300)]
@@ -145,8 +146,12 @@ def test_what_is_not_an_event_is_reported_and_skipped(mesh):
         (subject("b", "6", None), line("6", "_homed", payload=[]).strip()),
         ("ev.b.x", b"[]"),
     ]
-    send(b, *bad, (subject("b", "good", "good"), line("good").strip()))
-    eventually(lambda: a.ids("job.sent") == ["good"] and len(a.ids("_skipped")) == len(bad))
+    a.log.dispatch("job.sent", id="deep")
+    clash = line("deep", payload=json.loads("[" * 100 + "]" * 100)).strip()  # too deep to quote
+    good = subject("b", "good", "good"), line("good").strip()
+    send(b, *bad, (subject("b", "deep", "deep"), clash), good)
+    eventually(lambda: a.ids("job.sent") == ["deep", "good"] and a.ids("_conflict"))
+    eventually(lambda: len(a.ids("_skipped")) == len(bad))
     assert "from the site b: it is not UTF-8" in a.run("status").stdout
 
 

@@ -1,7 +1,7 @@
 """A consumer runs in one place, and treats imported events as it does local ones."""
 
 from support.event_projects import eventually, line
-from support.nats_sites import converge
+from support.nats_sites import converge, end
 
 EFFECT = 'echo "$TRUEUP_PARENT" >> ../effects'
 
@@ -50,6 +50,23 @@ def test_a_log_joins_only_while_no_consumer_runs_and_old_answers_stand(mesh):
     a.join("b"), b.join("a")
     assert "0 done" in b.consume().stderr
     assert len(a.read("../effects").split()) == 5
+
+    # A site comes later, whose own consumers answered its events long after they were sent.
+    c = mesh.site("c")
+    for host in b, c:
+        host.step(EFFECT)
+        host.step(EFFECT, name="pair", join={"count": 2}, lifecycle={})
+    b.log.dispatch_many("job.sent", range(2), thread="t")
+    b.follow(), b.follow("pair.yaml")
+    eventually(lambda: len(b.ids("job.done")) == 7 and b.ids("_finished"))
+    c.log.dispatch_many("job.sent", range(2), thread="u")
+    c.log.dispatch_many("note.sent", ["x" * 20_000] * 1000)
+    c.consume(), c.consume("pair.yaml")
+    before = a.read("../effects")
+    end(b.bridge), b.join("a", "c"), c.join("a", "b")
+    eventually(lambda: len(b.ids("job.done", "_finished")) == 11)
+    assert {event.site for event in b.events("job.done", "_finished")} == {"a", "local", "c"}
+    assert a.read("../effects") == before
 
 
 def test_loops_redrives_joins_windows_and_watches_work_across_sites(mesh):

@@ -208,9 +208,7 @@ class Deliveries:
         finally:
             heart.cancel()
             if link.client.is_connected:
-                await (message.ack_sync(PATIENCE) if is_settled else message.nak())
-        if not is_settled:
-            await asyncio.sleep(LEASE / 5)  # another process's turn
+                await (message.ack_sync(PATIENCE) if is_settled else message.nak(RETRY))
 
     async def _see_to(self, link: Link, message: Msg) -> bool:
         """Returns once the event needs nothing more, or False if it is better left to another."""
@@ -237,8 +235,7 @@ class Deliveries:
                 await asyncio.to_thread(self._journal.append_new, records)
                 heard = time.monotonic()
             elif job.attempt and await self._is_running(link, job):
-                heard = time.monotonic()
-                await asyncio.sleep(RETRY)
+                return False
             elif job.key not in self._held and (
                 not job.attempt or time.monotonic() - heard > LEASE
             ):

@@ -9,21 +9,22 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from trueup.events.archive import event_in, segments
+from trueup.events.envelope import REDRIVEN, Event
 from trueup.events.errors import BadEvent
+from trueup.events.ids import derived, member_key, reply_id
 from trueup.events.lines import CHUNK, Mark
 from trueup.events.mesh import streams, wire
 from trueup.events.mesh.link import Link, Lost
 from trueup.events.mesh.progress import Memo, report
 from trueup.events.reading import IDLE_POLL, POLL
+from trueup.events.spec import registered
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from trueup.events.envelope import Event
     from trueup.events.journal import Journal
     from trueup.events.mesh.membership import Member
 
-FROM_ARCHIVE = "Trueup-Archive"
 _WINDOW = 128  # messages in flight; one connection keeps them in order
 
 
@@ -32,6 +33,32 @@ def unsent_from(journal: Journal, saved: Iterable[int] | None) -> Mark:
     if saved and (mark := Mark(*saved)).holds(journal.log, *journal.log.end()):
         return mark
     return Mark(journal.mark.generation)
+
+
+def answered(journal: Journal, events: list[Event]) -> dict[str, list[str]]:
+    """Which consumers have given each event an outcome.
+
+    In a log's history, the outcome can be far behind its event, and a consumer of the same name
+    at another site would run the event again in between.
+    """
+    names, keys = registered(journal), []
+    for event in events:
+        if event.type == REDRIVEN and (failed := journal.get(event.parent or "")):
+            anchor, name = failed.meta.get("members", [failed.parent])[0], failed.source
+            keys.append((event.id, name, reply_id(name, anchor, event.meta.get("replay", 1))))
+        elif event.type[0] != "_":
+            for name, (subscription, _) in names.items():
+                key = reply_id(name, event.id)
+                is_grouped = subscription.join or subscription.window
+                if is_grouped and (start := journal.settled_by(member_key(name, event.id))):
+                    key = start.id.partition(".")[0]  # the group's outcome, or its archive
+                keys.append((event.id, name, key))
+    known = journal.places([key for _, _, key in keys])
+    found: dict[str, list[str]] = {}
+    for id, name, key in keys:
+        if key in known:
+            found.setdefault(id, []).append(name)
+    return found
 
 
 class Exporter:
@@ -71,7 +98,7 @@ class Exporter:
             end, pause = journal.log.end(), POLL
             if (step := await asyncio.to_thread(more)) is None:
                 return
-            await self._send(step[0])
+            await self._send(step[0], {})
             is_idle = step[1] == mark
             self._mark = mark = step[1]
             self._is_refill &= mark.offset < journal.mark.offset
@@ -89,31 +116,30 @@ class Exporter:
         """What was archived before it was sent, or before the server lost it, still goes out."""
         try:
             with gzip.open(path) as file:
-                while lines := await asyncio.to_thread(self._read, file):
-                    events = filter(None, map(event_in, lines))
-                    await self._send(events, {FROM_ARCHIVE: self._member.log})
+                while lines := await asyncio.to_thread(file.readlines, CHUNK):
+                    events = [*filter(None, map(event_in, lines))]
+                    await self._send(events, {wire.FROM_ARCHIVE: derived(*self._member)})
         except (gzip.BadGzipFile, EOFError, zlib.error, FileNotFoundError) as error:
             await asyncio.to_thread(report, self._journal, [wire.skipped(path.name, error)])
 
-    @staticmethod
-    def _read(file: gzip.GzipFile) -> list[bytes]:
-        return file.readlines(CHUNK)
-
-    async def _send(self, events: Iterable[Event], headers: dict[str, str] | None = None) -> None:
+    async def _send(self, events: list[Event], headers: dict[str, str]) -> None:
         link, messages, refused = self._link, [], []
+        events = [event for event in events if wire.leaves(event, link.site)]
+        names = await asyncio.to_thread(answered, self._journal, events) if self._is_refill else {}
         for event in events:
+            about = {wire.ANSWERED: " ".join(names[event.id])} if event.id in names else {}
             try:
-                if wire.leaves(event, link.site):
-                    messages.append((wire.subject_of(link.site, event), wire.body(event)))
+                message = wire.subject_of(link.site, event), wire.body(event), headers | about
+                messages.append(message)
             except BadEvent as error:
                 refused.append(wire.skipped(f"the event {event.id!r}, which stays here", error))
         for start in range(0, len(messages), _WINDOW):
             if self._is_refill:
                 await streams.refilling(link)
             window = messages[start : start + _WINDOW]
-            sending = (link.publish(subject, data, headers) for subject, data in window)
+            sending = (link.publish(*message) for message in window)
             results = await asyncio.gather(*sending, return_exceptions=True)
-            for (subject, _), result in zip(window, results, strict=True):
+            for (subject, *_), result in zip(window, results, strict=True):
                 if isinstance(result, BaseException):
                     raise result
                 if result or self._proof is None:

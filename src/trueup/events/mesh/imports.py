@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import os
+import re
 import time
-from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
 from trueup.events.ids import derived
 from trueup.events.journal import logger
 from trueup.events.lines import Mark
 from trueup.events.mesh import wire
-from trueup.events.mesh.exports import FROM_ARCHIVE
 from trueup.events.mesh.link import SECOND, Link, Lost, Puller
 from trueup.events.mesh.progress import Memo, report
 from trueup.events.mesh.streams import ALL
@@ -32,7 +32,7 @@ _BATCH = 512
 class _Arrival(NamedTuple):
     event: Event
     line: bytes
-    before: tuple[int, str]  # the number and subject of the message ahead of it
+    queue: tuple[str, str]  # its origin and thread
     since: float
 
 
@@ -40,11 +40,11 @@ class Importer:
     """``seen`` is how far each site's own stream has been read."""
 
     def __init__(self, journal: Journal, member: Member, link: Link, epoch: str) -> None:
-        self._journal, self._member, self._link, self._epoch = journal, member, link, epoch
+        self._journal, self._link, self._epoch = journal, link, epoch
+        self._own_archive = derived(*member)
         self._memo = Memo(journal.log, member, "read")
         self._last: tuple[int, str] = 0, ""
-        self._queues: dict[tuple[str, str], deque[_Arrival]] = {}  # by origin and thread
-        self._held: dict[tuple[int, str], _Arrival] = {}
+        self._held: list[_Arrival] = []
         self._bytes = 0
         self.seen: dict[str, int] = {}
         self.waiting = 0
@@ -87,52 +87,54 @@ class Importer:
         reports, seen = [], dict(self.seen)
         for message in messages:
             site, headers = message.subject.split(".")[1], message.headers or {}
-            before, self._last = self._last, (message.metadata.sequence.stream, message.subject)
-            if len(source := headers.get("Nats-Stream-Source", "").split()) > 1:
+            self._last = message.metadata.sequence.stream, message.subject
+            if source := re.match(r"\S+ (\d{1,20})", headers.get("Nats-Stream-Source", "")):
                 seen[site] = int(source[1])
-            if headers.get(FROM_ARCHIVE) == self._member.log:
+            if headers.get(wire.FROM_ARCHIVE) == self._own_archive:
                 continue
             try:
-                arrival = _Arrival(*wire.received(message.subject, message.data), before, now)
+                answered = headers.get(wire.ANSWERED, "")
+                event, line = wire.received(message.subject, message.data, answered)
             except ValueError as error:
                 digest = derived(message.subject, message.data)[:12]
                 reports.append(wire.skipped(f"a message ({digest}) from the site {site}", error))
                 continue
-            self._queues.setdefault((site, arrival.event.thread), deque()).append(arrival)
-            self._held[before] = arrival
-            self._bytes += len(arrival.line)
+            self._held.append(_Arrival(event, line, (site, event.thread), now))
+            self._bytes += len(line)
         # In a backlog, a parent is most likely just further on.
         has_backlog = bool(messages and messages[-1].metadata.num_pending >= _BATCH)
-        ready = self._release(-PARENT_WAIT if has_backlog else now - PARENT_WAIT)
+        ready = self._release(overdue=-math.inf)
+        if self._held and not has_backlog:
+            ready += self._release(overdue=now - PARENT_WAIT)
         report(journal, reports + self._append(ready))
-        self.seen, self.waiting = seen, len(self._held)
+        self.waiting, self.seen = len(self._held), seen
         journal.catch_up()
-        last = next(iter(self._held), self._last)
-        if journal.era == self._era:
-            self._memo.save(epoch=self._epoch, last=last, seen=seen, proof=journal.mark)
+        if not self._held and journal.era == self._era:  # a restart must read again what waits
+            self._memo.save(epoch=self._epoch, last=self._last, seen=seen, proof=journal.mark)
 
     def _release(self, overdue: float) -> list[_Arrival]:
         """Those that can go in. One that waits holds back only its origin's part of its thread."""
-        events = [arrival.event for arrival in self._held.values()]
-        known = {*self._journal.places([id for e in events for id in (e.id, e.parent) if id])}
-        keys = {a.before: key for key, queue in self._queues.items() for a in queue}
+        ids = [id for each in self._held for id in (each.event.id, each.event.parent) if id]
+        known = {None, "", *self._journal.places(ids)}
         ready: list[_Arrival] = []
-        count = -1
-        while count < len(ready):
-            count = len(ready)
-            for arrival in list(self._held.values()):
-                event, queue = arrival.event, self._queues[keys[arrival.before]]
-                if queue[0] is not arrival:
+        while True:
+            held, blocked = [], set()
+            for arrival in self._held:
+                event = arrival.event
+                is_orphan = event.parent not in known and event.id not in known
+                can_wait = arrival.since > overdue and self._bytes <= _MAX_HELD
+                if arrival.queue in blocked or (is_orphan and can_wait):
+                    blocked.add(arrival.queue)
+                    held.append(arrival)
                     continue
-                if event.parent and event.parent not in known and event.id not in known:
-                    if arrival.since > overdue and self._bytes <= _MAX_HELD:
-                        continue
+                if is_orphan:
                     logger.warning("%r goes in without its parent %r", event.id, event.parent)
-                ready.append(self._held.pop(queue.popleft().before))
+                ready.append(arrival)
                 known.add(event.id)
                 self._bytes -= len(arrival.line)
-        self._queues = {key: queue for key, queue in self._queues.items() if queue}
-        return ready
+            if len(held) == len(self._held):
+                return ready
+            self._held = held
 
     def _append(self, ready: list[_Arrival]) -> list[Event]:
         """Returns the reports on those whose ids already meant something else."""

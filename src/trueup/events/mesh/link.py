@@ -214,7 +214,8 @@ class Link:
 
 async def _end(tasks: list[asyncio.Task[object]]) -> None:
     ended = asyncio.gather(*tasks, return_exceptions=True)
-    while ended.cancel():  # Python 3.11's wait_for can swallow a cancellation
+    while not ended.done():  # Python 3.11's wait_for can swallow a cancellation
+        ended.cancel()
         await asyncio.wait([ended], timeout=0.1)
     ended.exception()
 

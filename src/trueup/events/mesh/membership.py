@@ -27,10 +27,8 @@ class Member(NamedTuple):
 
 def membership(journal: Journal) -> Member | None:
     journal.catch_up()
-    for event in reversed(journal.thread(MESH)):
-        if event.type == JOINED:
-            return Member(event.site, event.id)
-    return None
+    joins = [event for event in journal.thread(MESH) if event.type == JOINED]
+    return Member(joins[-1].site, joins[0].id) if joins else None
 
 
 def join(journal: Journal, site: str) -> Member:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -110,9 +110,10 @@ class Sources:
         epochs = {out(site): each.epoch for site, each in heads.items()}
         # A source that was made anew is read from the old position, silently missing the rest.
         if info is None or any(known.get(name, now) != now for name, now in epochs.items()):
-            await link.api(f"STREAM.DELETE.{ALL}")
+            if info is not None:
+                await link.api(f"STREAM.DELETE.{ALL}")
             epochs["epoch"] = _new_epoch()
-            await link.api(f"STREAM.CREATE.{ALL}", self._config(epochs, epochs))
+            await link.api(f"STREAM.CREATE.{ALL}", self._config(epochs, map(out, heads)))
             return epochs["epoch"]
         drawn = {source["name"]: source for source in info.get("sources", ())}
         wanted = {*epochs, *(drawn.keys() & map(out, self._sites) if prune else drawn)}
@@ -127,9 +128,9 @@ class Sources:
         await link.api(f"STREAM.UPDATE.{ALL}", self._config(known | epochs, wanted))
         return known["epoch"]
 
-    def _config(self, metadata: Mapping[str, str], names: Collection[str]) -> dict[str, Any]:
+    def _config(self, metadata: Mapping[str, str], names: Iterable[str]) -> dict[str, Any]:
         sources: list[dict[str, Any]] = []
-        for name in sorted({*names} - {"epoch"}):
+        for name in sorted(names):
             site = name.removeprefix("OUT_")
             abroad = {} if site == self._link.site else {"external": {"api": f"$JS.{site}.API"}}
             sources.append({"name": name, **abroad})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any
 
 from trueup.events.envelope import (
@@ -11,6 +12,7 @@ from trueup.events.envelope import (
     HALTED,
     HOMED,
     JOINED,
+    MAX_DEPTH,
     REDRIVEN,
     SKIPPED,
     STARTED,
@@ -18,6 +20,7 @@ from trueup.events.envelope import (
     WATCHED,
     Event,
     Imported,
+    is_deep,
     own_event,
     timestamp,
 )
@@ -25,12 +28,16 @@ from trueup.events.errors import BadEvent
 from trueup.events.ids import derived
 from trueup.events.lines import parse
 from trueup.events.mesh.homes import Home
+from trueup.events.spec import NAME
 from trueup.events.writing import joined
 
 BUCKETS = 32  # part of every subject, so it can never change
 NO_BUCKET = "-"  # for what no consumer is given
 REPORTS = "_mesh.reports"
 _PRIVATE = frozenset({ARCHIVED, WATCHED, JOINED, WANTED, CONFLICT, SKIPPED})  # about one log
+ANSWERED = "Trueup-Answered"  # the consumers whose outcomes follow
+FROM_ARCHIVE = "Trueup-Archive"  # names the log, which must not take these lines back
+_MAX_NAMES = 500
 _QUOTED = 10_000  # bytes of a losing payload that its report keeps
 
 
@@ -55,7 +62,7 @@ def body(event: Event) -> bytes:
     return joined([event])[:-1]
 
 
-def received(subject: str, data: bytes) -> tuple[Event, bytes]:
+def received(subject: str, data: bytes, answered: str = "") -> tuple[Event, bytes]:
     """A message's event, and its line for this log. Raises ``ValueError`` with the cause."""
     site = subject.split(".")[1]
     if (sent := parse(data)) is None:
@@ -66,8 +73,11 @@ def received(subject: str, data: bytes) -> tuple[Event, bytes]:
         raise ValueError("its subject is not that of its id and thread")
     if sent.type == HOMED and Home.from_data(sent.payload).id != sent.id:
         raise ValueError("its id is not that of the home that it names")
+    more = f',"via":"{site}","arrived":"{timestamp()}"'
+    if names := re.findall(NAME, answered)[:_MAX_NAMES]:
+        more += f',"answered":{json.dumps(names)}'
     try:
-        line = body(sent)[:-1] + f',"via":"{site}","arrived":"{timestamp()}"}}'.encode()
+        line = body(sent)[:-1] + more.encode() + b"}"
     except BadEvent as error:
         raise ValueError(str(error)) from None
     event = parse(line)
@@ -87,7 +97,7 @@ def conflict(kept: Event, other: Event) -> Event | None:
     if gist(kept) == gist(other) or kept.type == other.type == HALTED:
         return None
     lost = {name: getattr(other, name) for name in ("site", "type", "time", "thread")}
-    if len(json.dumps(other.payload)) <= _QUOTED:
+    if len(json.dumps(other.payload)) <= _QUOTED and not is_deep(other.payload, MAX_DEPTH - 2):
         lost["payload"] = other.payload
     message = (
         f"The site {other.site} has a different event with the id {kept.id!r}. "
