@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,6 +24,12 @@ class Settings(NamedTuple):
     cache_dir: str | None = None
     run: Mapping[str, Any] | None = None
     flows: Sequence[str] = ()
+    store: str | None = None
+
+    @property
+    def address(self) -> str | Path | None:
+        """Where the commands keep recordings: TRUEUP_STORE, else ``store``, else ``cache_dir``."""
+        return os.environ.get(STORE_VARIABLE) or self.store or self.recordings
 
     @property
     def recordings(self) -> Path | None:
@@ -79,4 +86,11 @@ def load_settings(start: Path | None = None) -> Settings:
             raise ConfigError(f"{file}: {name} under [tool.trueup] must be {wording}.")
     if not re.fullmatch(r"[A-Z_][A-Z\d_]*|\w{1,19}", table.get("api_key_env", "NONE")):
         raise ConfigError(f"{file}: api_key_env must name a variable, and never hold the key.")
+    if not re.match(r"postgres(ql)?://", store := table.get("store", "postgresql://")):
+        raise ConfigError(f"{file}: store must be a postgresql:// URL. A folder goes in cache_dir.")
+    if re.search(r"://[^/@]*:.*@|password=", store):
+        raise ConfigError(
+            f"{file}: store must not hold the password. Put that in PGPASSWORD or ~/.pgpass, "
+            f"or the whole URL in {STORE_VARIABLE}."
+        )
     return Settings(file.parent, **table)

@@ -116,10 +116,11 @@ class ClaudeDriver(Driver):
             self.session_id = str(uuid.uuid4())
             arguments += ["--session-id", self.session_id]
         budget = self.control.budget
+        spent = budget.last_known()[1] if budget else 0.0
         limits = {
             "--model": self.invoker.model,
             "--max-turns": request.max_turns,
-            "--max-budget-usd": budget and budget.usd and max(budget.usd - budget.spent_usd, 1e-9),
+            "--max-budget-usd": budget and budget.usd and max(budget.usd - spent, 1e-9),
         }
         return arguments + [str(x) for pair in limits.items() if pair[1] for x in pair]
 

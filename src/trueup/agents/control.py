@@ -112,7 +112,7 @@ class Control:
 
     def may_go_on(self) -> bool:
         """Whether another model request may be paid for. If not, the step is stopped."""
-        if self.budget is not None and self.budget.is_used_up:
+        if self.budget is not None and self.budget.is_reached_by(*self.budget.last_known()):
             self.stop(self.budget.exceeded("the agent was stopped"))
         return self.stopped is None
 

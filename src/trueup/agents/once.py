@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from trueup import credentials
 from trueup.agents.driver import CLIInvoker
 from trueup.agents.errors import AgentError, stored_error
+from trueup.calls import fleet
 from trueup.calls.events import log
 from trueup.calls.io import IO
 from trueup.errors import CacheMiss, InvalidReply, StoreError, TrueupError
 from trueup.evidence import kept
 from trueup.result import Failed, Ok, Result
-from trueup.store.receipts import Claim, Receipt, Receipts
+from trueup.store.receipts import ONCE, Claim, Receipt, Receipts
 from trueup.store.recording import Exchange
 from trueup.usage import Line, Usage
 
@@ -25,16 +26,19 @@ T = TypeVar("T")
 
 
 async def at_most_once(step: AgentStep[T], once: str, io: IO) -> Result[T]:
-    task, key = step.task, f"once:{once}"
-    receipts = Receipts.local() if task.receipts is None else Receipts(task.receipts)
+    task, key = step.task, f"{ONCE}{once}"
+    store = task.shared if task.receipts is None else task.receipts
+    receipts = Receipts.local() if store is None else Receipts.on(store)
     claim: Claim | Receipt | None
     try:
         if task.mode == "replay":
-            claim = receipts.get(key)
+            claim = await fleet.off_the_loop(io, store, receipts.get, key)
         else:
             start = credentials.scrub(task.message.text)[:200]  # a cut key would not be found
             start = kept(start, task.evidence.request)
-            claim = receipts.claim(key, {"agent": task.identity, "prompt": start})
+            claim = await fleet.claim(io, receipts, key, {"agent": task.identity, "prompt": start})
+            if isinstance(claim, Receipt) and claim.state == "claimed":
+                return Failed(await fleet.off_the_loop(io, store, _unknown, once, claim))
     except StoreError as error:
         return Failed(error)
     if isinstance(claim, Receipt) and claim.state in ("done", "failed"):
@@ -43,12 +47,11 @@ async def at_most_once(step: AgentStep[T], once: str, io: IO) -> Result[T]:
         if task.tools.functions:
             return Failed(CacheMiss(f"The step {once!r} has not run, and replay runs no effect."))
         return await step.attempt(io)
-    if not isinstance(claim, Claim):
-        return Failed(_unknown(once, claim))
+    assert isinstance(claim, Claim)
     with claim:
         result = await step.attempt(io)
         try:
-            _settle(step, claim, result)
+            await fleet.off_the_loop(io, store, _settle, step, claim, result)
         except StoreError as error:  # the work is done, and the claim stops it from running again
             log.error("The outcome of the step %r was not stored: %s", once, error)
     return result
@@ -116,12 +119,12 @@ def _done(once: str, but: str) -> AgentError:
     )
 
 
-def _unknown(once: str, receipt: Receipt | None) -> AgentError:
+def _unknown(once: str, receipt: Receipt) -> AgentError:
     message = (
         f"The step {once!r} began and left no outcome, so it was not run again. See what it did, "
         f"then decide: trueup resolve --once {shlex.quote(once)} --action retry|done|fail "
         "--reason TEXT"
     )
-    if receipt is not None and receipt.is_running:
+    if receipt.is_running:
         message = f"The step {once!r} is still running elsewhere. Ask again when it has ended."
     return AgentError(message, kind="outcome_unknown")

@@ -12,7 +12,7 @@ from typing import Any
 
 from trueup.agents.errors import AgentError
 from trueup.calls.events import log
-from trueup.errors import ConfigError
+from trueup.errors import ConfigError, StoreError
 from trueup.settings import state_folder
 from trueup.store.files import FileStore
 from trueup.store.protocol import Store
@@ -50,7 +50,7 @@ class Session:
         return replace(self, is_fork=True)
 
     def as_dict(self) -> dict[str, Any]:
-        """A short reference, as JSON data. It resumes wherever this project's .trueup/ is."""
+        """A short reference, as JSON data. It resumes with the same .trueup/ or shared store."""
         return {k: v for k, v in asdict(self).items() if v and k != "transcript"}
 
     def to_json(self) -> str:
@@ -98,10 +98,17 @@ def as_delta(transcript: str, before: Session | None) -> dict[str, str]:
 
 
 class Sessions:
-    """Transcripts by digest, and for each id and folder a pointer to the newest."""
+    """Transcripts by digest, and for each id and folder a pointer to the newest.
 
-    def __init__(self) -> None:
+    What a ``shared`` store lacks is looked for in the project's folder.
+    """
+
+    _earlier: Store | None = None
+
+    def __init__(self, shared: Store | None = None) -> None:
         self.store: Store = FileStore(state_folder(), private=True)
+        if shared is not None:
+            self.store, self._earlier = shared, self.store
 
     def load(
         self,
@@ -150,7 +157,7 @@ class Sessions:
             name = _latest(after.invoker, cwd)
             while not self._point(name, self.store.get(name), after):
                 pass
-        except OSError as error:  # the step has been paid for, and the value still resumes
+        except (OSError, StoreError) as error:  # it has been paid for, and the value still resumes
             log.warning("The session %s was not stored in %s: %s", after.id, self.store, error)
         return after
 
@@ -180,7 +187,8 @@ class Sessions:
 
     def _read(self, name: str) -> dict[str, Any] | None:
         try:
-            return dict(json.loads(self.store.get(name) or b""))
+            data = self.store.get(name) or (self._earlier and self._earlier.get(name))
+            return dict(json.loads(data or b""))
         except (OSError, ValueError, TypeError):
             return None
 

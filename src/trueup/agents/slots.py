@@ -1,16 +1,18 @@
-"""A bound on how many agents run at once, which holds across threads and processes."""
+"""A bound on how many agents run at once, which holds across threads, processes and machines."""
 
 from __future__ import annotations
 
 import fcntl
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from trueup.agents.control import TICK
 from trueup.agents.process import held_locks
 from trueup.calls.io import IO
+from trueup.calls.pacing import Slot
+from trueup.store.address import database_of
 from trueup.store.files import make_ignored
 from trueup.store.shelf import store_errors
 
@@ -58,6 +60,24 @@ async def take_slot(io: IO, state: Path, slots: int, go_on: Callable[[], None]) 
             if descriptor is not None:
                 return descriptor
         await io.sleep(TICK)
+
+
+@asynccontextmanager
+async def fleet_slot(
+    io: IO, store: object, slots: int, go_on: Callable[[], None]
+) -> AsyncIterator[None]:
+    """Hold one of the slots of all the machines that share this store, if it is shared."""
+    if (database := database_of(store)) is None:
+        yield
+        return
+    from trueup.calls.fleet_limit import fleet_limit
+
+    fleet, slot = fleet_limit(database, "agent slots"), Slot(None)
+    try:
+        await fleet.enter(io, slot, slots, go_on=go_on)
+        yield
+    finally:
+        fleet.leave(slot)
 
 
 def _let_go() -> None:

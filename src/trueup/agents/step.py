@@ -6,6 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
@@ -20,10 +21,18 @@ from trueup.agents.task import AgentOptions, Task, public_server
 from trueup.agents.waiting import Stoppable
 from trueup.calls.call import _call_ids
 from trueup.calls.events import CallEvent, hooks_for, publish
+from trueup.calls.fleet import caught_up, off_the_loop
 from trueup.calls.io import BLOCKING, IO
 from trueup.calls.loop import TextContract, TypedContract
 from trueup.calls.step import Live, Step
-from trueup.errors import CacheMiss, ConfigError, InvalidReply, ProviderError, TrueupError
+from trueup.errors import (
+    CacheMiss,
+    ConfigError,
+    InvalidReply,
+    ProviderError,
+    StoreError,
+    TrueupError,
+)
 from trueup.evidence import kept, kept_data
 from trueup.messages import Message
 from trueup.result import Denial, Failed, Ok, Result
@@ -106,7 +115,7 @@ class AgentStep(Step[T]):
             gate.skills += [(task.cwd / name).resolve().parent for name in task.project.skills]
         budget = None if is_charged else task.budget
         self.control = Control(gate, task.timeout, task.cancel, budget, task.on_event)
-        self.sessions = Sessions()
+        self.sessions = Sessions(task.shared)
         self.evidence = task.evidence
         self.control.leaves_no_transcript = task.evidence.conversation != "full"
 
@@ -187,10 +196,11 @@ class AgentStep(Step[T]):
         try:
             if task.session is not None:
                 find = getattr(task.invoker, "find_transcript", None)
-                self.before = self.sessions.load(task.session, task.kind, task.cwd, find)
+                load = partial(self.sessions.load, task.session, task.kind, task.cwd, find)
+                self.before = await off_the_loop(io, self.sessions.store, load)
             if self.store is not None and self.mode != "off":
                 await io.offload(self._find_key)
-        except (AgentError, CacheMiss) as error:
+        except (AgentError, CacheMiss, StoreError) as error:
             return Failed(error)
         try:
             result = await self.run(Stoppable(io, self.control))
@@ -199,11 +209,10 @@ class AgentStep(Step[T]):
                 raise
             return Failed(error)
         if result.session is not None and (result.session.transcript or result.session.is_withheld):
-            is_new = not result.cached
-            result.session = self.sessions.keep(
-                result.session, self.before, task.cwd, is_new=is_new
-            )
-        return result
+            keep = partial(self.sessions.keep, is_new=not result.cached)
+            session = result.session, self.before, task.cwd
+            result.session = await off_the_loop(io, self.sessions.store, keep, *session)
+        return await caught_up(io, task.shared, result)
 
     def _find_key(self) -> None:
         task = self.task
@@ -229,6 +238,11 @@ class AgentStep(Step[T]):
         control, before = self.control, self.before
         if before is not None and before.transcript is None:
             return Live(Failed(not_kept(before)))
+        if control.budget is not None:
+            try:
+                await control.budget.look_up(io)
+            except StoreError as error:
+                return Live(Failed(error))
         if self.is_reusable and self.task.tools.reach == "read":
             control.gate.opened = {}
         run = LiveRun(self.task, self.contract, control, before.transcript if before else None)

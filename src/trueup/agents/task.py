@@ -21,13 +21,17 @@ from trueup.agents.tools import AgentTool, Toolset, ToolSpec
 from trueup.calls import modes
 from trueup.calls.budget import Budget
 from trueup.calls.caller import LLMCaller
+from trueup.calls.copies import share
+from trueup.calls.fleet import enclosing_state
 from trueup.calls.options import checked_seed, count, seconds
 from trueup.calls.prompt import Prompt, to_messages
 from trueup.calls.scope import Scope, current_scope
+from trueup.calls.visit import current_visit
 from trueup.errors import ConfigError
 from trueup.evidence import EvidencePolicy, Level, policy_of
 from trueup.messages import Message
 from trueup.schema import Target, target_for
+from trueup.store.address import StoreOrAddress, open_store, shared_root
 from trueup.store.files import FileStore
 from trueup.store.protocol import Store
 
@@ -72,12 +76,12 @@ class AgentOptions(TypedDict, total=False):
     cancel: Cancel | None  # a token that stops the step
     on_event: Callable[[AgentEvent], object] | None  # gets each event, on the caller's thread
     cache_dir: str | os.PathLike[str] | None  # the folder of recordings (default: none are made)
-    store: Store | None  # in place of cache_dir
+    store: StoreOrAddress | None  # in place of cache_dir, such as a postgresql:// URL
     mode: modes.Mode | None  # as for a caller
     seed: int | str | None  # salts the key, to draw another sample
     reads: Iterable[str | os.PathLike[str]] | None  # globs of the files that enter the key
     once: str | None  # a key under which the step runs at most once
-    receipts: Store | None  # where once keeps its receipts (default: .trueup/)
+    receipts: StoreOrAddress | None  # for once (default: a shared store, else .trueup/)
     evidence: EvidencePolicy | Level | None  # how much is stored (default: "full")
 
 
@@ -133,6 +137,15 @@ class Task:
         self.scope = current_scope.get()
         if self.scope is not None:
             self._join(self.scope)
+        # Where its receipt and its session go, if not into the project's folder.
+        stores = self.store, self.caller and self.caller.store, self.receipts, enclosing_state.get()
+        self.shared = shared_root(*stores)
+        share(self.shared, budget, self.caller and self.caller.limit)
+        if visit := current_visit.get():
+            folder = given.get("cwd") or getattr(self.invoker, "cwd", None) or "."
+            has_files = bool(self.tools.rules or self.project) and not os.path.isabs(folder)
+            if has_files or (self.once and self.shared is None and self.receipts is None):
+                visit.need_folder("for an agent's files or receipt", as_cwd=True)
 
     def _join(self, scope: Scope) -> None:
         if self.once is not None:
@@ -227,9 +240,11 @@ def _folder(given: str | os.PathLike[str]) -> Path:
 
 
 def _store(given: Mapping[str, Any], name: str) -> Store | None:
-    if name in given and not hasattr(given[name], "swap"):
-        raise ConfigError(f"{name} must be a store, such as a FileStore, not {given[name]!r:.60}.")
-    return given.get(name)
+    if (store := given.get(name)) is None or hasattr(store, "swap"):
+        return store
+    if not isinstance(store, str | os.PathLike):
+        raise ConfigError(f"{name} must be a store, a folder or a URL, not {store!r:.60}.")
+    return open_store(store)
 
 
 def _of_type(given: Mapping[str, Any], name: str, wanted: type) -> Any:

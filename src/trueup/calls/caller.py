@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from trueup.calls import modes
 from trueup.calls.call import Plan
+from trueup.calls.copies import refuse_unshared, share
 from trueup.calls.loop import TextContract
 from trueup.calls.meter import Meter
 from trueup.calls.options import CallOptions, checked_seed, count, seconds
@@ -71,6 +72,7 @@ class LLMCaller:
         self.budget: Budget | None = None
         if budget is not None:
             self.budget = _conforming(budget, "Budget", "reserve")
+        share(self.store, self.limit, self.budget)
         if isinstance(fallbacks, str) or not isinstance(fallbacks, Iterable):
             fallbacks = [] if fallbacks is None else [fallbacks]
         self.fallbacks: tuple[tuple[Transport, str], ...] = tuple(
@@ -82,6 +84,16 @@ class LLMCaller:
         self.evidence = policy_of(evidence)
         self.on_event = on_event
         self.meter = Meter()
+
+    def __copy__(self) -> LLMCaller:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        share(self.store, self.limit, self.budget)
+        refuse_unshared(self.limit, self.budget)
+        return vars(self)
 
     @property
     def usage(self) -> Usage:

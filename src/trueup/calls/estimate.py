@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from trueup.messages import Request
@@ -43,6 +44,13 @@ class Estimator:
             max(surplus, usage.input_tokens - estimate.guess),
             max(longest, usage.output_tokens),
         )
+
+    def merge(self, others: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, int]]:
+        """Learn what other processes have seen. Returns all that is known, to pass on."""
+        for model, (surplus, longest) in others.items():
+            own = self._seen.get(model, (0, 0))
+            self._seen[model] = max(own[0], surplus), max(own[1], longest)
+        return dict(sorted(self._seen.copy().items()))
 
 
 def _guess(request: Request) -> int:

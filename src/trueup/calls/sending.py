@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from trueup import credentials
 from trueup.attempts import Problem
+from trueup.calls.copies import share
 from trueup.calls.io import IO
 from trueup.errors import ProviderError, TrueupError
 from trueup.messages import Reply, Request
@@ -84,11 +85,14 @@ async def _try(
     hold = slot = None
     usage, maybe_billed = NO_USAGE, False
     try:
+        share(call.caller.store, budget, limit)  # a Dag or an experiment may have set these
         if budget is not None:
             hold = await budget.reserve(io, request)
             request = hold.request
         if limit is not None:
             slot = await limit.acquire(io, request)
+        if call.visit is not None:  # its driver may have stopped during those waits
+            call.visit.go_on()
         call.emit("request", request=request)
         sent = time.monotonic()
         try:

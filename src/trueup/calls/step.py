@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from trueup import credentials
 from trueup.attempts import Attempt
 from trueup.calls.events import log
+from trueup.calls.fleet import caught_up
 from trueup.calls.flights import FLIGHTS
 from trueup.calls.io import IO, place_of
 from trueup.calls.loop import Contract
@@ -19,7 +20,6 @@ from trueup.calls.modes import NO_LIVE_VARIABLE, Mode, live_is_forbidden
 from trueup.calls.scope import Scope
 from trueup.errors import (
     CacheMiss,
-    CorruptRecord,
     InvalidReply,
     ProviderError,
     RecordingWarning,
@@ -30,20 +30,22 @@ from trueup.errors import (
     Truncated,
 )
 from trueup.evidence import FULL, EvidencePolicy
-from trueup.messages import Attachment
 from trueup.result import Failed, Ok, Result
 from trueup.store import shelf
+from trueup.store.address import Unreachable, database_of
 from trueup.store.files import FileStore
 from trueup.store.key import Key
 from trueup.store.protocol import Store
-from trueup.store.recording import Exchange, Recording, decode, encode, first_answer
-from trueup.store.retention import retained
+from trueup.store.recording import Exchange, decode, first_answer
+from trueup.store.writing import exchanges_in, leaks, merged, write, write_late
 from trueup.usage import Usage
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 RECORDED_FAILURES = {error.kind: error for error in (RepairExhausted, Truncated, Refused)}
+_LOST = "The same call will not replay it."
+_KEPT = "It will be once the server is back, if this process still runs."
 
 
 class Live(NamedTuple, Generic[T]):
@@ -94,18 +96,28 @@ class Step(Generic[T]):
     async def run(self, io: IO) -> Result[T]:
         store = self.store
         if store is None or self.mode == "off":
-            return self._miss() if self.mode == "replay" else (await self._timed(io)).result
+            if self.mode == "replay":
+                return self._miss()
+            return await caught_up(io, store, (await self._timed(io)).result)
         if (found := await self.replay(io)) is not None:
             return found
         if self.mode == "replay":
             return self._miss()
-        flight = io.batch and io, store.path if isinstance(store, FileStore) else id(store)
+        database = database_of(store)
+        flight = (
+            io.batch and io,
+            str(store) if database or isinstance(store, FileStore) else id(store),
+        )
         name = *flight, self.keys[0].digest
         while not isinstance(joined := FLIGHTS.join(name, place_of(io), io.leads), bool):
             if (shared := await self._share(await io.wait(joined))) is not None:
                 return shared
         outcome = None
         try:
+            if database and any(
+                shelf.locate(store, k.digest) in database.backlog for k in self.keys
+            ):
+                await io.offload(database.backlog.catch_up)
             # An equal call may have landed between the first look and now.
             if (found := await self.replay(io)) is not None:
                 return found
@@ -113,10 +125,10 @@ class Step(Generic[T]):
             if live.key is not None and live.exchange is not None:
                 live = await self._record(io, store, live.result, live.key, live.exchange)
             outcome, self.recorded = (self, live), live.exchange
-            return live.result
         finally:
             if joined:
                 FLIGHTS.land(name, outcome)
+        return await caught_up(io, store, live.result) if database else live.result
 
     async def _timed(self, io: IO) -> Live[T]:
         start = time.monotonic()
@@ -218,7 +230,7 @@ class Step(Generic[T]):
         """Compare and swap. If another process recorded an answer first, that one is returned."""
         mine = Live(result, key, exchange)
         name, where = shelf.name_of(key.digest), shelf.locate(store, key.digest)
-        if _leaks(exchange):
+        if leaks(exchange):
             return unrecorded(mine, where, "it holds a credential")
         old, others = None, list[Exchange]()
         while True:
@@ -233,16 +245,18 @@ class Step(Generic[T]):
                 self.accepted, replaced = accepted, other
                 break
             try:
-                recording = Recording(key.digest, key.request, _merged(others, exchange, replaced))
-                new = encode(retained(recording, self.evidence))
-                attachments = key.attachments if self.evidence.request == "full" else []
-                if await self._on_store(io, _write, store, name, attachments, old, new):
+                exchanges = merged(others, exchange, replaced)
+                if await self._on_store(io, write, store, key, exchanges, self.evidence, old):
                     return mine
                 before, old = old, await self._on_store(io, store.get, name)
                 if old == before:
                     raise StoreError("the store declined the write")
-                others = _exchanges(old, key, where)
+                others = exchanges_in(old, key, where)
             except Exception as error:  # whatever the store does, the answer has been paid for
+                if isinstance(error, Unreachable) and (database := database_of(store)):
+                    late = store, key, exchange, self.evidence, self.mode == "refresh"
+                    database.backlog.add(where, partial(write_late, *late))
+                    return unrecorded(mine, where, str(error).rstrip("."), _KEPT)
                 return unrecorded(mine, where, str(error))
 
     async def _on_store(self, io: IO, work: Callable[..., R], *arguments: Any) -> R:
@@ -279,45 +293,8 @@ def _first_attempts(data: bytes, key: str) -> tuple[Attempt, ...]:
     return decode(data, key, key).exchanges[0].attempts
 
 
-def _exchanges(data: bytes | None, key: Key, where: str) -> list[Exchange]:
-    try:
-        exchanges = () if data is None else decode(data, key.digest, where).exchanges
-    except CorruptRecord:
-        return []
-    # Storing one of these again would alter its answer.
-    return [exchange for exchange in exchanges if not _leaks(exchange)]
-
-
-def _merged(
-    others: list[Exchange], new: Exchange, replaced: Exchange | None
-) -> tuple[Exchange, ...]:
-    """Old answers stay ahead of the new one, and a failure replaces only a failure."""
-    answers = [other for other in others if other.failure is None]
-    if new.failure is not None:
-        return *answers, new
-    failures = [other for other in others if other.failure is not None]
-    if replaced is None:
-        return *answers, new, *failures
-    return *(new if other is replaced else other for other in answers), *failures
-
-
-def _write(
-    store: Store, name: str, attachments: list[Attachment], old: bytes | None, new: bytes
-) -> bool:
-    shelf.keep_attachments(store, attachments)
-    return store.swap(name, old, new)
-
-
-def _leaks(exchange: Exchange) -> bool:
-    return exchange.accepted is not None and credentials.holds_credential(
-        exchange.accepted.encode(errors="replace")
-    )
-
-
-def unrecorded(live: Live[T], where: str, cause: str) -> Live[T]:
-    message = credentials.scrub(
-        f"The outcome was not recorded in {where}: {cause}. The same call will not replay it."
-    )
+def unrecorded(live: Live[T], where: str, cause: str, so: str = _LOST) -> Live[T]:
+    message = credentials.scrub(f"The outcome was not recorded in {where}: {cause}. {so}")
     try:
         warnings.warn(message, RecordingWarning, stacklevel=2)
     except RecordingWarning:  # warnings are errors here, and raising would lose the answer

@@ -13,7 +13,7 @@ from importlib import import_module
 COMMANDS = {
     "call": "make one validated call, and print the value as JSON",
     "agent": "run a coding agent for one step, and print the result as JSON",
-    "cache": "list, show, verify or prune recordings",
+    "cache": "list, show, verify, prune or copy recordings",
     "lessons": "count the recorded rejections, with advice for each",
     "init": "start a workflow project in this folder",
     "run": "run a workflow",

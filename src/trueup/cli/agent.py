@@ -110,7 +110,7 @@ def _step(options: argparse.Namespace, target: Target[Any] | None) -> Result[Any
         "tools": [tool for text in options.tools for tool in _TOOL.findall(text)],
         "mcp": options.mcp and _servers(options.mcp),
         "session": _session(options),
-        "cache_dir": options.cache_dir or load_settings().recordings,
+        "store": options.cache_dir or load_settings().address,
         "on_event": _show if options.verbose else None,
         "cancel": Cancel(),
     }
@@ -160,7 +160,7 @@ def _servers(file: str) -> Any:
 
 def _read(file: str) -> Any:
     try:
-        return json.loads(read_bounded(file, inputs.MAX_JSON_FILE))
+        return json.loads(read_bounded(file, inputs.MAX_INPUT))
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot read {file} as JSON: {error}") from error
 

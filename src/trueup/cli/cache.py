@@ -1,4 +1,4 @@
-"""Look after a folder of recordings. Only `prune --yes` changes anything."""
+"""Look after the recordings in a folder or a shared store. Only `prune --yes` removes any."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import calendar
 import json
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any
@@ -15,9 +16,10 @@ from trueup.attempts import describe
 from trueup.cli import inputs
 from trueup.cli.output import counted, inert, one_line, print_json, print_table
 from trueup.errors import ConfigError, CorruptRecord, StoreError
-from trueup.store import shelf
+from trueup.store import copying, shelf
+from trueup.store.address import open_store
 from trueup.store.protocol import Store
-from trueup.store.recording import TIME, Exchange, Recording, decode
+from trueup.store.recording import TIME, Exchange, Recording
 from trueup.usage import Usage
 
 
@@ -35,6 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             sub.add_argument("--older-than", type=_age, metavar="TIME", help="such as 30d")
             sub.add_argument("--damaged", action="store_true", help="those that fail verify")
             sub.add_argument("--yes", action="store_true", help="delete; without it, only list")
+    sub = actions.add_parser("copy", help=_copy.__doc__)
+    sub.set_defaults(action=_copy)
+    sub.add_argument("cache_dir", metavar="SOURCE", help="a folder, or a postgresql:// URL")
+    sub.add_argument("target", metavar="TARGET", help="the same; a folder is made if need be")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -47,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
 def _list(store: Store, options: argparse.Namespace) -> int:
     """one line for each recording, oldest first"""
     rows = []
-    for _, _, found in _scan(store):
+    for _, _, found in shelf.scan(store):
         if isinstance(found, StoreError):
             print(inert(str(found)), file=sys.stderr)
         else:
@@ -83,7 +89,7 @@ def _show(store: Store, options: argparse.Namespace) -> int:
 def _verify(store: Store, options: argparse.Namespace) -> int:
     """check every recording and attachment; exit 1 if any is damaged"""
     total, faults = 0, []
-    for _, _, found in _scan(store):
+    for _, _, found in shelf.scan(store):
         total += 1
         if isinstance(found, StoreError):
             faults.append(str(found))
@@ -99,7 +105,7 @@ def _prune(store: Store, options: argparse.Namespace) -> int:
     doomed: dict[str, tuple[str, bytes | None]] = {}
     freed: set[str] = set()
     kept: set[str] = set()
-    for key, data, found in _scan(store):
+    for key, data, found in shelf.scan(store):
         if isinstance(found, StoreError):
             if options.damaged and isinstance(found, CorruptRecord):
                 doomed[shelf.name_of(key)] = "damaged", _fingerprint(data)
@@ -131,6 +137,21 @@ def _prune(store: Store, options: argparse.Namespace) -> int:
     return 0
 
 
+def _copy(store: Store, options: argparse.Namespace) -> int:
+    """add recordings and attachments to another store; exit 1 if any is damaged or differs"""
+    target = open_store(options.target)
+    counts: Counter[str] = Counter()
+    with shelf.store_errors(f"copy {store} to {target}", passing=BrokenPipeError):
+        for kind, outcome, fault in copying.copy(store, target):
+            counts[kind if outcome == "copied" else outcome] += 1
+            if fault:
+                print(inert(fault))
+    new = " and ".join(counted(counts[kind], kind) for kind in ("recording", "attachment"))
+    rest = f"{counts['present']} already there, {counts['different']} different"
+    print(inert(f"Copied {new} to {target}: {rest}, {counts['damaged']} damaged."))
+    return 1 if counts["different"] or counts["damaged"] else 0
+
+
 def _age(text: str) -> float:
     if text.strip()[-1:].isdigit():  # someone who means days must not lose all but a few seconds
         raise argparse.ArgumentTypeError(f"{text!r} needs a unit, as in {text}d")
@@ -141,20 +162,9 @@ def _fingerprint(data: bytes | None) -> bytes | None:
     return None if data is None else sha256(data).digest()
 
 
-def _scan(store: Store) -> Iterator[tuple[str, bytes | None, Recording | StoreError]]:
-    for key in shelf.keys(store):
-        data = None
-        try:
-            if (data := shelf.read(store, key)) is not None:
-                yield key, data, decode(data, key, shelf.locate(store, key))
-        except StoreError as error:
-            yield key, data, error
-
-
 def _bad_attachments(store: Store) -> Iterator[str]:
-    for name, digest in shelf.attachments(store):
-        data = store.get(name) or b""
-        if digest not in (sha256(x).hexdigest() for x in (data, data.replace(b"\r\n", b"\n"))):
+    for name, _ in shelf.attachments(store):
+        if not shelf.is_intact(name, store.get(name) or b""):
             yield name
 
 

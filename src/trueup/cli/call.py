@@ -88,11 +88,11 @@ def _caller(options: argparse.Namespace) -> LLMCaller:
     if not (model := options.model or settings.model):
         raise ConfigError("Name a model with --model provider/name, or under [tool.trueup].")
     base_url, api_key_env = settings.access(model, options.base_url, options.api_key_env)
-    transport = StdlibTransport(  # it starts in a fraction of the time that httpx takes
+    transport = StdlibTransport(
         aliases={"default": model},
         base_url=base_url,
         api_key_env=api_key_env,
         endpoint=options.endpoint,
     )
-    cache_dir = options.cache_dir or settings.recordings
-    return LLMCaller(transport, cache_dir, options.seed, options.mode, retries=options.retries)
+    store, retries = options.cache_dir or settings.address, options.retries
+    return LLMCaller(transport, seed=options.seed, mode=options.mode, store=store, retries=retries)

@@ -1,5 +1,6 @@
-"""Show what is usable here. It sends nothing, starts nothing and prints no secret.
+"""Show what is usable here. It calls no model, starts nothing and prints no secret.
 
+It connects only to the shared store, if one is configured.
 Exit status 1 means that something which the project has configured cannot work.
 """
 
@@ -19,9 +20,11 @@ from trueup import credentials
 from trueup.calls import modes
 from trueup.cli.inputs import TEST_RECORDINGS
 from trueup.cli.output import print_json, print_table
-from trueup.errors import ConfigError
+from trueup.errors import ConfigError, TrueupError
 from trueup.extras import EXTRAS, install_hint
 from trueup.settings import STATE, Settings, load_settings
+from trueup.store.files import is_url
+from trueup.store.postgres.store import PostgresStore
 from trueup.transports import StdlibTransport, key_variables
 
 AGENT_CLIS = ("claude", "pi")
@@ -35,11 +38,12 @@ class Finding(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--store", metavar="URL", help="check this shared store")
     parser.add_argument("--json", action="store_true", help="print JSON lines")
 
 
 def run(options: argparse.Namespace) -> int:
-    found = [f._replace(detail=credentials.scrub(f.detail)) for f in _findings()]
+    found = [f._replace(detail=credentials.scrub(f.detail)) for f in _findings(options.store)]
     if options.json:
         for finding in found:
             print_json(finding._asdict())
@@ -48,7 +52,7 @@ def run(options: argparse.Namespace) -> int:
     return int(any(finding.status == "broken" for finding in found))
 
 
-def _findings() -> Iterator[Finding]:
+def _findings(url: str | None) -> Iterator[Finding]:
     versions = f"{version('trueup')}, Python {platform.python_version()}"
     yield Finding("setup", "trueup", "ok", f"{versions}, pydantic {version('pydantic')}")
     try:
@@ -78,6 +82,17 @@ def _findings() -> Iterator[Finding]:
     for name, folder in {**folders, "state": settings.root / STATE}.items():
         if folder is not None:
             yield _folder(name, folder)
+    address = url or settings.address
+    if isinstance(address, str):
+        yield _shared(address) if is_url(address) else _folder("store", Path(address).absolute())
+
+
+def _shared(url: str) -> Finding:
+    try:
+        store = PostgresStore(url)
+        return Finding("store", "postgres", "ok", f"{store}: {store.shared_database.describe()}")
+    except TrueupError as error:
+        return Finding("store", "postgres", "broken", str(error))
 
 
 def _key(provider: str, names: tuple[str, ...]) -> Finding:

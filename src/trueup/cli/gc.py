@@ -1,7 +1,7 @@
 """Remove old runs from .trueup/, with the results and recordings there that no kept run uses.
 
 Runs that are not over, receipts, written files and a cache_dir of your own are never touched.
-Only --yes removes anything.
+On a shared store, recordings are left to `trueup cache prune`. Only --yes removes anything.
 """
 
 from __future__ import annotations

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from trueup.cli import logs, subjects
 from trueup.cli.output import inert
+from trueup.cli.workflows import state_at
 from trueup.diagrams import LANGUAGES
 from trueup.errors import ConfigError, MissingExtra
 from trueup.events import drawing
@@ -20,7 +21,6 @@ from trueup.events.consumer_file import find
 from trueup.events.workflow import Workflow
 from trueup.flow.drawing import draw
 from trueup.flow.run import run_ids
-from trueup.flow.state import State
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _has_only_runs() -> bool:
-    if not run_ids(State.local()):
+    if not run_ids(state_at()):
         return False
     try:
         return next(find([Path()]), None) is None

@@ -16,10 +16,12 @@ from typing import Any
 from trueup.bounded import read_bounded
 from trueup.errors import ConfigError
 from trueup.settings import load_settings
+from trueup.store.address import open_store
 from trueup.store.files import FileStore
+from trueup.store.protocol import Store
 
 MAX_INPUT = 100 << 20
-MAX_JSON_FILE = 16 << 20
+MAX_SCHEMA = 16 << 20
 PIPE_PATIENCE = 3.0
 TEST_RECORDINGS = "tests/recordings"
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -63,7 +65,7 @@ def load_output(spec: str) -> Any:
     if colon and name.isidentifier() and not os.path.exists(spec):
         return _import(where, name)
     try:
-        schema = json.loads(_decoded(read_bounded(spec, MAX_JSON_FILE), spec))
+        schema = json.loads(_decoded(read_bounded(spec, MAX_SCHEMA), spec))
     except OSError as error:
         raise ConfigError(
             f"Cannot read the schema {spec}: {error.strerror}. Give a file or module:Type."
@@ -79,18 +81,20 @@ def add_cache_dir(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument(
         "-d",
         "--cache-dir",
-        metavar="DIR",
-        help=f"the folder of recordings (default: cache_dir under [tool.trueup], else {default})",
+        "--store",
+        metavar="DIR|URL",
+        help="the folder or shared store of recordings (default: TRUEUP_STORE, else store or "
+        f"cache_dir under [tool.trueup], else {default})",
     )
 
 
-def existing_store(given: str | None) -> FileStore:
+def existing_store(given: str | None) -> Store:
     if given is None:
         settings = load_settings()
-        store = FileStore(settings.recordings or settings.root / TEST_RECORDINGS)
+        store = open_store(settings.address or settings.root / TEST_RECORDINGS)
     else:
-        store = FileStore(given)
-    if not os.path.isdir(store.path):
+        store = open_store(given)
+    if isinstance(store, FileStore) and not os.path.isdir(store.path):
         raise ConfigError(f"There is no folder {store}. Name the recordings with --cache-dir.")
     return store
 

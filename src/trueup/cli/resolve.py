@@ -66,6 +66,9 @@ def run(options: argparse.Namespace) -> int:
 
 def _list(state: State, options: argparse.Namespace) -> int:
     flow = f" --flow {shlex.quote(options.flow)}" if options.flow else ""
+    if options.store:
+        flow = f" --store {shlex.quote(str(state.store))}"
+    state.adopt_earlier()
     unknown = sorted(filter(effects.is_unknown, state.receipts), key=_began)
     commands = [f"trueup resolve {_address(r)}{flow} {workflows.DECISION}" for r in unknown]
     pairs = list(zip(unknown, commands, strict=True))

@@ -12,7 +12,7 @@ from trueup.cli import workflows
 from trueup.errors import ConfigError
 from trueup.flow import Dag, Run
 from trueup.flow.profile import Profile, run_profile
-from trueup.flow.state import State
+from trueup.store.files import is_url
 
 HELP = (
     "FLOW is flow.py, flow.py:name or module:name, and is imported. RUN is an id, enough of its "
@@ -38,7 +38,11 @@ def is_run(word: str) -> bool:
 
 
 def find(words: Sequence[str], *, most: int = 1, needs_run: bool = False) -> Subject:
-    """With no words, or with no run where one is needed, that is the last run."""
+    """With no words, or with no run where one is needed, that is the last run.
+
+    A URL among the words names the shared store of the runs.
+    """
+    url, words = next(filter(is_url, words), None), [w for w in words if not is_url(w)]
     flows, ids = [w for w in words if is_flow(w)], [w for w in words if not is_flow(w)]
     if len(flows) > 1 or len(ids) > most:
         runs = "one run" if most == 1 else f"{most} runs"
@@ -46,7 +50,8 @@ def find(words: Sequence[str], *, most: int = 1, needs_run: bool = False) -> Sub
     dag = workflows.dag_to_read(flows[0]) if flows else None
     if not ids and (needs_run or dag is None):
         ids = ["last"]
-    state, flow = (dag.state, dag.name) if dag else (State.local(), None)
+    state = dag.state if dag and not url else workflows.state_at(url)
+    flow = dag.name if dag else None
     return Subject(dag, [workflows.find_run(state, text, flow) for text in ids])
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator
 
-from trueup.cli import subjects
+from trueup.cli import subjects, workflows
 from trueup.cli.output import counted, inert, one_line, print_json
 from trueup.errors import ConfigError
 from trueup.flow.bills import Bill
@@ -21,12 +21,14 @@ WIDTH = 600
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     subjects.add_subject(parser)
+    workflows.add_store(parser)
     parser.add_argument("--node", metavar="NODE[@ITEM]", help="only this node or item")
     parser.add_argument("--json", action="store_true", help="one line of JSON for each attempt")
 
 
 def run(options: argparse.Namespace) -> int:
-    profile = subjects.profile_of(options.subject, needs_run=True)
+    words = [*options.subject, *filter(None, [options.store])]
+    profile = subjects.profile_of(words, needs_run=True)
     ran, wanted = profile["run"] or {}, options.node
     attempts = [a for a in ran["attempts"] if wanted in (None, a["target"], node_of(a["target"]))]
     if not attempts and wanted not in (None, *ran["nodes"]):

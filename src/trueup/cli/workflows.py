@@ -26,6 +26,9 @@ from trueup.flow.driver import WORKERS
 from trueup.flow.entries import Entry
 from trueup.flow.run import run_ids, runs_of
 from trueup.flow.state import State
+from trueup.settings import load_settings
+from trueup.store.address import database_of, open_store
+from trueup.store.files import is_url
 from trueup.store.recording import TIME
 
 EXIT = {"done": 0, "failed": 1, "pending": 75, "running": 75, "interrupted": 1}
@@ -42,7 +45,18 @@ def add_state(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--flow", metavar="FLOW", help="use the state of this workflow, not this folder's"
     )
+    add_store(parser)
     add_json(parser)
+
+
+def add_store(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--store",
+        type=_url,
+        metavar="URL",
+        help="the shared store of the runs (default: TRUEUP_STORE, else store under "
+        "[tool.trueup], else this project's .trueup/)",
+    )
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -122,7 +136,16 @@ def load_dag(options: argparse.Namespace, needs_whole: bool = True) -> Dag:
 
 
 def load_state(options: argparse.Namespace) -> State:
-    return load_dag(options).state if options.flow else State.local()
+    if options.flow and options.store:
+        raise ConfigError("Give --flow or --store, not both: a workflow names its own state.")
+    return load_dag(options).state if options.flow else state_at(options.store)
+
+
+def state_at(url: str | None = None) -> State:
+    """In the shared store that is given or configured, or else in this project's folder."""
+    address = url or load_settings().address
+    is_shared = isinstance(address, str) and is_url(address)
+    return State.on(open_store(str(address))) if is_shared else State.local()
 
 
 def find_run(state: State, text: str, flow: str | None = None) -> Run:
@@ -194,8 +217,10 @@ def show(run: Run, options: argparse.Namespace) -> None:
 def next_commands(run: Run, flow: str | None) -> Iterator[str]:
     if run.status in ("done", "running"):
         return
+    store = run.state.store
+    by_url = f" --store {shlex.quote(str(store))}" if not flow and database_of(store) else ""
     flow = shlex.quote(flow or os.path.relpath(run.manifest["file"]))
-    elsewhere = "" if str(run.state.store) == str(State.local().store) else f" --flow {flow}"
+    elsewhere = "" if str(store) == str(state_at().store) else by_url or f" --flow {flow}"
     for name, entry in run.paused().items():
         if run.state.read(approval_name(run.run_id, entry["checkpoint"])) is None:
             yield f"trueup approve {run.run_id} {shlex.quote(name)}{elsewhere}"
@@ -222,6 +247,12 @@ def _standing(entry: Entry) -> str:
         due = time.strftime(TIME, time.gmtime(entry["due"] + 1))
         return f"attempt {entry['attempt']} failed, and the next is due at {due}. {text}"
     return f"{text} ({error['where']})" if error["where"] else text
+
+
+def _url(text: str) -> str:
+    if not is_url(text):
+        raise argparse.ArgumentTypeError("it takes a URL, as in postgresql://host/database")
+    return text
 
 
 def _param(text: str) -> tuple[str, Any]:

@@ -27,6 +27,10 @@ class Both:
         self.own, self.shared = own, shared
         self._tighter = own
 
+    def share(self, store: object) -> None:
+        self.own.share(store)
+        self.shared.share(store)
+
     async def reserve(self, io: IO, request: Request) -> _Holds:
         # Always in this order, or two calls could each wait for what the other holds.
         own = await self.own.reserve(io, request)

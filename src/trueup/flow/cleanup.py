@@ -15,6 +15,7 @@ from trueup.errors import CorruptRecord
 from trueup.flow.run import manifest_name, runs_of
 from trueup.flow.state import State, sharded
 from trueup.store import shelf
+from trueup.store.address import database_of
 from trueup.store.files import FileStore
 from trueup.store.recording import TIME
 
@@ -41,7 +42,8 @@ def sweep(state: State, keep: int = KEEP, dry: bool = False, flow: str | None = 
     places: Counter[str] = Counter()
     old, used, since = [], set(), began
     # Listed before the runs are, so that none of these belongs to a run that is not seen.
-    files = {name for name, _ in shelf.attachments(state.recordings)}
+    database = database_of(state.store)  # whose recordings serve any program, so they all stay
+    files = set() if database else {name for name, _ in shelf.attachments(state.recordings)}
     carried, sessions = state.names("carried/"), set()
     for run in runs_of(state):
         places[run.flow] += 1
@@ -64,7 +66,7 @@ def sweep(state: State, keep: int = KEEP, dry: bool = False, flow: str | None = 
         carried = sorted({*carried} - Carried(state).names_behind(sessions))
     results = [name for name in state.names("results/") if name not in used]
     results = [name for name in results if _stored_at(state, name) < since]
-    recordings = list(_unused_recordings(state, used, since, files))
+    recordings = [] if database else list(_unused_recordings(state, used, since, files))
     # The manifest goes first, so that a sweep which is killed leaves no half of a run in sight.
     names = [n for run_id in old for n in (manifest_name(run_id), *state.names(f"logs/{run_id}/"))]
     size = 0
@@ -73,6 +75,8 @@ def sweep(state: State, keep: int = KEEP, dry: bool = False, flow: str | None = 
             data = state.store.get(name)
             if data is not None and (dry or state.store.swap(name, data, None)):
                 size += len(data)
+    if database and not dry:
+        database.tidy()
     if isinstance(state.store, FileStore) and not dry:
         for run_id in old:
             for folder, _, _ in os.walk(f"{state.store.path}/logs/{run_id}", topdown=False):

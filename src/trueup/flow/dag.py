@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
 from trueup.calls.caller import LLMCaller
+from trueup.calls.copies import share
 from trueup.calls.options import count
 from trueup.evidence import EvidencePolicy, Level, policy_of
 from trueup.flow import (
@@ -25,7 +26,7 @@ from trueup.flow import (
 from trueup.flow.agent_setup import AgentNodeOptions, split_options
 from trueup.flow.classes import Classes
 from trueup.flow.declarations import Declarations
-from trueup.flow.driver import WORKERS, Means
+from trueup.flow.driver import Means
 from trueup.flow.entries import node_of
 from trueup.flow.errors import GraphError, RunChanged
 from trueup.flow.graph import Body, Node, NodeOptions, Ref
@@ -74,7 +75,9 @@ class Dag:
         self.caller, self._name = caller, name
         self.root = Path(os.path.realpath(os.path.expanduser(root)))
         self.params = checked_params(params)
-        self.state = State.local(self.root) if state is None else State.on(open_store(state))
+        self.state = (
+            State.local(self.root) if state is None else State.on(open_store(state), self.root)
+        )
         self.agent_slots = None if agent_slots is None else count("agent_slots", agent_slots, 1)
         self.evidence = policy_of(evidence)
         self._declared = Declarations(self.root / prompts)
@@ -166,7 +169,7 @@ class Dag:
         *,
         force: Refs | bool = False,
         params: Mapping[str, Any] | None = None,
-        workers: int = WORKERS,
+        workers: int | None = None,
         executor: Executor | None = None,
         progress: bool | None = None,
     ) -> Run:
@@ -175,19 +178,21 @@ class Dag:
         A failed call or body gives the status ``failed``. A ``FlowError`` or ``PromptError`` is
         raised, once the work that it does not touch has been done and kept.
         """
-        means = Means(count("workers", workers, 1), executor, progress)
-        return driver.start(self._flow(targets, force, params), means)
+        means = Means(workers, executor, progress)
+        flow = self._flow(targets, force, params)
+        self.state.adopt_earlier()
+        return driver.start(flow, means)
 
     def resume(
         self,
         run_id: str,
         *,
-        workers: int = WORKERS,
+        workers: int | None = None,
         executor: Executor | None = None,
         progress: bool | None = None,
     ) -> Run:
         """Do what a run has left. If another process is at it, wait for that first."""
-        means, run = Means(count("workers", workers, 1), executor, progress), self.get_run(run_id)
+        means, run = Means(workers, executor, progress), self.get_run(run_id)
         nodes, asked = self._nodes(), run.manifest
         if gone := [name for name in asked["nodes"] if name not in nodes]:
             raise RunChanged(
@@ -197,6 +202,7 @@ class Dag:
         scope = asked["targets"], asked["force"], asked["params"]
         with guards.starting(nodes):
             flow = Flow(run.flow, self.root, self.state, nodes, *scope)
+        self.state.adopt_earlier()
         return driver.resume(flow, run, means)
 
     def plan(
@@ -269,6 +275,9 @@ class Dag:
         caller, evidence = node.caller or self.caller, node.evidence
         for owner in filter(None, (self, caller, node.agent)):
             evidence &= owner.evidence  # type: ignore[attr-defined]
+        for payer in (caller, node.agent and node.agent.invoker):
+            share(self.state.store, getattr(payer, "limit", None), getattr(payer, "budget", None))
+        share(self.state.store, node.agent and node.agent.options.get("budget"))
         slots = min(filter(None, (node.agent_slots, self.agent_slots)), default=None)
         params = {**self.params, **node.params}
         return replace(node, caller=caller, params=params, evidence=evidence, agent_slots=slots)

@@ -6,9 +6,10 @@ import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from trueup import credentials
+from trueup.calls import fleet
 from trueup.calls.io import BLOCKING, IO
 from trueup.errors import ConfigError
 from trueup.evidence import kept
@@ -22,9 +23,10 @@ from trueup.flow.state import State, sharded
 from trueup.flow.values import Unavailable
 from trueup.prompts.material import json_text
 from trueup.prompts.template import PromptError
-from trueup.store.receipts import Action, Claim, Receipt
+from trueup.store.receipts import ONCE as ONCE, Action, Claim, Receipt
 
-ONCE = "once:"
+T = TypeVar("T")
+
 _UNKEPT = {"$unkept": True}
 
 
@@ -64,25 +66,39 @@ class Effect:
             return Unavailable(self._rehearsed)
         while True:
             trace.go_on()
-            receipt = receipts.get(self.key)
+            receipt = await self._stored(io, receipts.get, self.key)
             if receipt is None or receipt.state == "open":
                 if trace.sitting.dry:
                     return Unavailable(partial(trace.halt, "unknown"))
                 if self.is_replay:
                     return self._note("skipped")
-                decided = None if self.once else self._clear_the_way() or self._as_before()
-                Journal(self.state, trace.sitting.run_id).sync(trace.job.rests_on)
-                if isinstance(claim := receipts.claim(self.key, self.about), Claim):
+                decided = await self._stored(io, self._prepare)
+                claim = await fleet.claim(io, receipts, self.key, self.about)
+                if isinstance(claim, Claim):
                     with claim:
                         if not self.once:
-                            self.state.update(self.turn, lambda _: self.key, durable=True)
+                            await self._stored(io, self._take_the_turn)
                         if decided is None:
                             return await self._act(io, claim, action)
-                        (claim.done if decided.state == "done" else claim.failed)(decided.outcome)
-            elif receipt.is_running:
+                        end = claim.done if decided.state == "done" else claim.failed
+                        await self._stored(io, end, decided.outcome)
+            elif await self._stored(io, lambda found: found.is_running, receipt):
                 await io.sleep(POLL)
-            elif receipt == receipts.get(self.key):  # it did not end just now
+            elif receipt == await self._stored(io, receipts.get, self.key):  # not ended just now
                 return self._reuse(receipt)
+
+    async def _stored(self, io: IO, work: Callable[..., T], *arguments: Any) -> T:
+        return await fleet.off_the_loop(io, self.state.store, work, *arguments)
+
+    def _prepare(self) -> Receipt | None:
+        """Returns a person's decision, if one stands in for running it."""
+        decided = None if self.once else self._clear_the_way() or self._as_before()
+        if self.state.receipts.database is None:  # else every write has been committed
+            Journal(self.state, self.trace.sitting.run_id).sync(self.trace.job.rests_on)
+        return decided
+
+    def _take_the_turn(self) -> None:
+        self.state.update(self.turn, lambda _: self.key, durable=True)
 
     def _clear_the_way(self) -> Receipt | None:
         """Stop if another run left this effect unknown; else join the list of those that may.
@@ -139,12 +155,12 @@ class Effect:
                 value = await value
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
-            claim.failed(self._storable(cause))
+            await self._stored(io, claim.failed, self._storable(cause))
             raise self._failed(cause) from error
         packed: Any = _UNKEPT
         with suppress(UnstorableValue):
             packed = values.pack(value, "")
-        claim.done(packed)
+        await self._stored(io, claim.done, packed)
         return value if packed is _UNKEPT else values.unpack(packed)
 
     def _reuse(self, receipt: Receipt) -> Any:

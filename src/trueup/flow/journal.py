@@ -105,8 +105,7 @@ class Journal:
                     self._leases.resolve(_LEASE, "retry", "its process died")
                 continue
             if not waited:
-                pid = claim.history[-1]["owner"]["pid"]
-                log.warning("Waiting for process %s, which is running %s.", pid, self.run_id)
+                log.warning("Waiting for %s, which is running %s.", claim.owner, self.run_id)
             waited = True
             time.sleep(POLL)
         with claim:

@@ -13,7 +13,7 @@ from trueup.agents import staging
 from trueup.agents.control import Cancel
 from trueup.agents.project import Project
 from trueup.agents.sessions import Session
-from trueup.agents.slots import holding, take_slot
+from trueup.agents.slots import fleet_slot, holding, take_slot
 from trueup.agents.staged_tools import file_tools
 from trueup.agents.staging import Harvest, StagingError
 from trueup.agents.step import AgentStep
@@ -127,8 +127,9 @@ class StagedStep(AgentStep[Any]):
             return
         state = state_folder(project_root(trace.sitting.root))
         with holding(await take_slot(io, state, slots, trace.go_on)):
-            self.has_slot = True
-            yield
+            async with fleet_slot(io, trace.sitting.state.store, slots, trace.go_on):
+                self.has_slot = True
+                yield
 
     async def run(self, io: IO) -> Result[Any]:
         if not self.trace.sitting.dry or self.task.caller is not None:

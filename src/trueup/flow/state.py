@@ -17,6 +17,7 @@ receipts/                effects, shared with agents
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -26,6 +27,7 @@ from pydantic_core import from_json, to_json
 from trueup import credentials
 from trueup.errors import CorruptRecord, StoreError
 from trueup.settings import project_root, state_folder
+from trueup.store.address import database_of
 from trueup.store.files import FileStore
 from trueup.store.protocol import Store
 from trueup.store.receipts import Receipts
@@ -45,10 +47,9 @@ class Folder:
     def __str__(self) -> str:
         return f"{self.store}/{self.prefix.rstrip('/')}"
 
-    def __getattr__(self, name: str) -> Any:
-        if name in ("shared", "shared_database", "identity"):  # of a PostgresStore
-            return getattr(self.store, name)
-        raise AttributeError(name)
+    @property
+    def shared_database(self) -> object:
+        return database_of(self.store)
 
     def get(self, name: str) -> bytes | None:
         return self.store.get(self.prefix + name)
@@ -77,8 +78,21 @@ class State(NamedTuple):
         return cls(FileStore(folder, private=True), receipts.store, recordings, receipts)
 
     @classmethod
-    def on(cls, store: Store) -> State:
-        return cls(store, store, Folder(store, "recordings/"), Receipts(store))
+    def on(cls, store: Store, start: Path | None = None) -> State:
+        receipts = Receipts.on(store, project_root(start))
+        # A fleet has one set of recordings, whether or not the caller names the store itself.
+        recordings = store if database_of(store) else Folder(store, "recordings/")
+        return cls(store, store, recordings, receipts)
+
+    def adopt_earlier(self) -> None:
+        """After a move to a shared store, tell every machine what was done or left unknown here."""
+        earlier = self.receipts.earlier
+        if earlier is None or not (unknown := set(self.receipts.adopt_earlier())):
+            return
+        local = State.on(earlier.store)
+        for name in local.names("effects/"):
+            if keys := unknown.intersection(local.read(name) or ()):
+                self.update(name, partial(_with, keys), durable=True)
 
     def read(self, name: str) -> Any:
         """The document, or ``None``. Raises ``CorruptRecord`` unless it is as it was written."""
@@ -133,6 +147,10 @@ class State(NamedTuple):
         if version.isdigit() and int(version) > FORMAT:
             raise StoreError(f"{self.store}/{name} was written by a newer trueup. Upgrade trueup.")
         raise self.damaged(name, "its content does not match its checksum")
+
+
+def _with(keys: set[str], known: list[str] | None) -> list[str]:
+    return sorted(keys.union(known or ()))
 
 
 def sharded(folder: str, digest: str) -> str:

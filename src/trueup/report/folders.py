@@ -10,6 +10,7 @@ from trueup.flow.bills import Bill
 from trueup.report.texts import Texts
 from trueup.report.view import Call, View, render, repairs_in
 from trueup.store import shelf
+from trueup.store.address import Unreachable
 from trueup.store.protocol import Store
 from trueup.store.recording import Exchange, Recording
 
@@ -23,6 +24,8 @@ def report_recordings(store: Store) -> str:
     for key in keys:
         try:
             recording = shelf.load(store, key)
+        except Unreachable:
+            raise
         except StoreError:
             damaged += 1
             continue

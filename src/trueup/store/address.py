@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, TypeAlias
 
-from trueup.errors import ConfigError
+from trueup.errors import ConfigError, StoreError
 from trueup.store.files import FileStore, is_url
 from trueup.store.protocol import Store
 
@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from trueup.store.postgres.database import Database
 
 StoreOrAddress: TypeAlias = Store | str | os.PathLike[str]
+
+
+class Unreachable(StoreError):
+    """The server stayed away. A write that met this may or may not have been committed."""
 
 
 def open_store(store: StoreOrAddress) -> Store:
@@ -30,6 +34,15 @@ def open_store(store: StoreOrAddress) -> Store:
             f"A {type(store).__name__} cannot be a store: it has no {' or '.join(missing)} method."
         )
     return store
+
+
+def shared_root(*stores: object) -> Store | None:
+    """The whole of the first shared store that one of these is, or is a part of."""
+    if (database := next(filter(None, map(database_of, stores)), None)) is None:
+        return None
+    from trueup.store.postgres.store import PostgresStore
+
+    return PostgresStore.on(database)
 
 
 def database_of(store: object) -> Database | None:

@@ -7,20 +7,27 @@ import os
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from trueup import credentials
 from trueup.errors import ConfigError, CorruptRecord, StoreError
 from trueup.settings import state_folder
+from trueup.store.address import Unreachable, database_of
 from trueup.store.files import FileStore
+from trueup.store.processes import started
 from trueup.store.protocol import Store
 from trueup.store.recording import now
 from trueup.store.shelf import store_errors
 
+if TYPE_CHECKING:
+    from trueup.store.postgres.database import Database
+
 FORMAT = 1
 FOLDER = "receipts/"
+ONCE = "once:"
 
 # open: free to claim. claimed: begun, with no outcome. done and failed: it has an outcome.
 State: TypeAlias = Literal["open", "claimed", "done", "failed"]
@@ -36,6 +43,7 @@ class Receipt(NamedTuple):
     key: str
     about: Mapping[str, Any]
     history: tuple[Mapping[str, Any], ...]
+    database: Database | None = None  # of a shared store, which knows who is alive
 
     @property
     def state(self) -> State:
@@ -59,20 +67,43 @@ class Receipt(NamedTuple):
 
     @property
     def is_running(self) -> bool:
-        """Whether the claim's owner is known to be still at work, on this machine."""
+        """Whether the owner is known to be still at work. Only a shared store sees other hosts."""
         owner = self.history[-1].get("owner")
+        if owner is not None and "process" in owner and self.database is not None:
+            presence = self.database.presence
+            if owner["process"] == presence.id:
+                return owner["claim"] in _acting
+            return presence.is_alive(owner["process"])
         if owner is None or owner["host"] != socket.gethostname():
             return False
         if owner["pid"] == os.getpid():
             return owner["claim"] in _acting
-        return bool(_started(owner["pid"]) == owner["started"])
+        return bool(started(owner["pid"]) == owner["started"])
+
+    @property
+    def owner(self) -> str:
+        """The process that holds the claim, for a message."""
+        owner = self.history[-1]["owner"]
+        return f"process {owner['pid']}" + (f" on {owner['host']}" if "process" in owner else "")
 
 
 class Receipts:
-    """Every write is a compare-and-swap, so two processes never own one claim."""
+    """Every write is a compare-and-swap, so two processes never own one claim.
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    ``earlier`` are the receipts from before a move to this store. Their ``once=`` keys still hold.
+    """
+
+    def __init__(self, store: Store, earlier: Receipts | None = None) -> None:
+        self.store, self.earlier = store, earlier
+        self.database = database_of(store)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Receipts, (self.store,)  # the earlier ones lie on this machine
+
+    @classmethod
+    def on(cls, store: Store, root: Path | None = None) -> Receipts:
+        """A shared store's receipts follow on from the project's local ones."""
+        return cls(store, None if database_of(store) is None else cls.local(root))
 
     @classmethod
     def local(cls, root: Path | None = None) -> Receipts:
@@ -80,7 +111,29 @@ class Receipts:
         return cls(FileStore(state_folder(root), durable=True, private=True))
 
     def get(self, key: str) -> Receipt | None:
-        return self._read(_name(key))[1]
+        return self._latest(key)[1]
+
+    def adopt(self, receipt: Receipt) -> None:
+        """Take over a receipt of another store, unless this one has its own history of the key."""
+        while True:
+            data, own = self._read(_name(receipt.key))
+            known = own.history if own else ()
+            is_behind = len(known) < len(receipt.history) and known == receipt.history[: len(known)]
+            if not is_behind or self._write(data, receipt):
+                return
+
+    def adopt_earlier(self) -> list[str]:
+        """Bring over what other machines must know. Returns the keys whose outcome is unknown."""
+        if self.earlier is None or not (local := list(self.earlier)):
+            return []
+        with store_errors(f"list {self.store}/{FOLDER}"):
+            wanted = {_name(receipt.key) for receipt in local}
+            present = wanted.intersection(self.store.names(FOLDER))
+        unknown = [receipt for receipt in local if receipt.state == "claimed"]
+        once = [r for r in local if r.key.startswith(ONCE) and _name(r.key) not in present]
+        for receipt in (*once, *unknown):
+            self.adopt(receipt)
+        return [receipt.key for receipt in unknown]
 
     def __iter__(self) -> Iterator[Receipt]:
         found = (self._read(name)[1] for name in self.store.names(FOLDER))
@@ -91,42 +144,50 @@ class Receipts:
     ) -> Claim | Receipt:
         """A ``Claim`` if the caller may act now, or else the receipt that stands in the way."""
         token, pid = os.urandom(8).hex(), os.getpid()
-        owner = {"host": socket.gethostname(), "pid": pid, "started": _started(pid), "claim": token}
+        owner = {"host": socket.gethostname(), "pid": pid, "started": started(pid), "claim": token}
+        if self.database is not None:
+            owner["process"] = self.database.presence.id
         free = ("open", "failed") if after_failure else ("open",)
         while True:
-            data, receipt = self._read(_name(key))
+            data, receipt = self._latest(key)
             if receipt is not None and receipt.state not in free:
                 return receipt
             base = Receipt(key, about, receipt.history if receipt else ())
-            _acting.add(token)
-            if self._append(data, base, "claimed", owner=owner):
-                return Claim(self, key, token)
-            _acting.discard(token)
+            claim = Claim(self, key, token)
+            try:
+                if self._append(data, base, "claimed", owner=owner):
+                    return claim
+            except BaseException:  # it may have been written, and nobody would act on it
+                claim.release_soon()
+                raise
+            claim._let_go()
 
     def resolve(self, key: str, action: Action, reason: str, outcome: Any = None) -> Receipt:
         """Settle a claim that has no outcome. ``retry`` also reopens a failed one."""
         if action not in _RESOLVED:
             raise ConfigError(f"action is {action!r}. Use one of: {', '.join(_RESOLVED)}.")
         while True:
-            data, receipt = self._read(_name(key))
+            data, receipt = self._latest(key)
             if receipt is None:
                 raise ConfigError(f"There is no receipt {key!r} in {self.store}.")
             if receipt.is_running:
-                pid = receipt.history[-1]["owner"]["pid"]
-                raise ConfigError(f"{key!r} is still running, in process {pid}. Let it end first.")
+                raise ConfigError(
+                    f"{key!r} is still running, in {receipt.owner}. Let it end first."
+                )
             if receipt.state != "claimed" and (receipt.state, action) != ("failed", "retry"):
                 raise ConfigError(f"{key!r} needs no decision: it is {receipt.state}.")
             facts = {"reason": reason, "outcome": outcome}
             if settled := self._append(data, receipt, _RESOLVED[action], **facts):
                 return settled
 
-    def _end(self, key: str, token: str, state: State, outcome: Any) -> None:
+    def _end(self, key: str, token: str, state: State, outcome: Any) -> bool:
+        """``False`` if the claim is no longer this token's."""
         while True:
             data, receipt = self._read(_name(key))
             if receipt is None or receipt.history[-1].get("owner", {}).get("claim") != token:
-                raise StoreError(f"The receipt {key!r} was removed or resolved while it ran.")
+                return False
             if self._append(data, receipt, state, outcome=outcome):
-                return
+                return True
 
     def _append(
         self, data: bytes | None, receipt: Receipt, state: State, **facts: Any
@@ -136,11 +197,18 @@ class Receipts:
             facts |= {"outcome": None, "withheld": True}
         given = {name: value for name, value in facts.items() if value is not None}
         new = receipt._replace(history=(*receipt.history, {"state": state, "time": now(), **given}))
-        document = credentials.scrub_data({"format": FORMAT, **new._asdict()})
-        name = _name(receipt.key)
+        return new if self._write(data, new) else None
+
+    def _write(self, data: bytes | None, receipt: Receipt) -> bool:
+        fields = {"key": receipt.key, "about": receipt.about, "history": receipt.history}
+        document, name = credentials.scrub_data({"format": FORMAT, **fields}), _name(receipt.key)
         with store_errors(f"write the receipt {self.store}/{name}"):
-            written = self.store.swap(name, data, json.dumps(document).encode() + b"\n")
-        return new if written else None
+            return self.store.swap(name, data, json.dumps(document).encode() + b"\n")
+
+    def _latest(self, key: str) -> tuple[bytes | None, Receipt | None]:
+        if self.earlier and key.startswith(ONCE) and (local := self.earlier.get(key)):
+            self.adopt(local._replace(key=key))
+        return self._read(_name(key))
 
     def _read(self, name: str) -> tuple[bytes | None, Receipt | None]:
         where = f"{self.store}/{name}"
@@ -152,7 +220,8 @@ class Receipts:
             document = json.loads(data)
             if document["format"] > FORMAT:
                 raise StoreError(f"{where} was written by a newer trueup. Upgrade trueup.")
-            receipt = Receipt(document["key"], document["about"], tuple(document["history"]))
+            history = tuple(document["history"])
+            receipt = Receipt(document["key"], document["about"], history, self.database)
             if receipt.state not in ("open", "claimed", "done", "failed"):
                 raise ValueError(receipt.state)
         except (ValueError, LookupError, TypeError) as error:
@@ -165,44 +234,80 @@ class Receipts:
 
 
 class Claim:
-    """The right to act once. Leaving its ``with`` block with no outcome leaves that unknown."""
+    """The right to act once. Leaving its ``with`` block with no outcome leaves that unknown.
+
+    An outcome that meets a long outage raises, and is still written once the server is back.
+    """
 
     def __init__(self, receipts: Receipts, key: str, token: str) -> None:
         self._receipts, self.key, self._token = receipts, key, token
+        self._database, self._is_ending = receipts.database, False
+        if self._database is not None:
+            self._database.presence.hold(token)
+        _acting.add(token)
 
     def done(self, outcome: Any = None) -> None:
-        self._receipts._end(self.key, self._token, "done", outcome)
+        self._end("done", outcome)
 
     def failed(self, outcome: Any = None) -> None:
-        self._receipts._end(self.key, self._token, "failed", outcome)
+        self._end("failed", outcome)
 
     def release(self) -> None:
         """Nothing was done, for certain, so the key may be claimed again."""
-        self._receipts._end(self.key, self._token, "open", None)
+        self._end("open", None)
+
+    def release_soon(self) -> None:
+        """The same, without waiting for a shared store."""
+        self._end_soon("open", None)
 
     def __enter__(self) -> Claim:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # Other processes would take a claim for running as long as this one lives.
+        if self._is_ending:
+            return
+        if kind is None:
+            with suppress(StoreError):
+                self._end("claimed", None)
+        if not self._is_ending:
+            self._end_soon("claimed", None)
+
+    def _end(self, state: State, outcome: Any) -> None:
+        self._is_ending = True
         try:
-            # Other processes would take a claim for running as long as this one lives.
-            with suppress(StoreError):  # which also says that the claim has its outcome
-                self._receipts._end(self.key, self._token, "claimed", None)
+            is_written = self._write(state, outcome)
+        except (Unreachable, KeyboardInterrupt):
+            self._end_soon(state, outcome)
+            raise
+        except BaseException:
+            self._is_ending = False
+            raise
+        if not is_written:
+            raise StoreError(f"The receipt {self.key!r} was removed or resolved while it ran.")
+
+    def _end_soon(self, state: State, outcome: Any) -> None:
+        self._is_ending = True
+        if self._database is not None:
+            self._database.backlog.add(self._token, partial(self._write, state, outcome))
+            return
+        try:
+            with suppress(StoreError):
+                self._write(state, outcome)
         finally:
-            _acting.discard(self._token)
+            self._let_go()
+
+    def _write(self, state: State, outcome: Any) -> bool:
+        is_written = self._receipts._end(self.key, self._token, state, outcome)
+        self._let_go()
+        return is_written
+
+    def _let_go(self) -> None:
+        _acting.discard(self._token)
+        if self._database is not None:
+            self._database.presence.drop(self._token)
 
 
 def _name(key: str) -> str:
     digest = sha256(key.encode(errors="surrogatepass")).hexdigest()
     return f"{FOLDER}{digest[:2]}/{digest}.json"
-
-
-def _started(pid: int) -> int | None:
-    """When a live process began, in seconds after boot. A reused id has another start."""
-    import psutil
-
-    with suppress(psutil.Error):
-        process = psutil.Process(pid)
-        if process.status() != psutil.STATUS_ZOMBIE:
-            return round(process.create_time() - psutil.boot_time())
-    return None

@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from hashlib import sha256
 from typing import Any
 
 from trueup import credentials
 from trueup.errors import StoreError, TrueupError
 from trueup.messages import Attachment
+from trueup.store.address import Unreachable
 from trueup.store.protocol import Store
 from trueup.store.recording import Recording, decode
 
@@ -62,13 +64,31 @@ def load(store: Store, key: str) -> Recording | None:
 
 def readable(store: Store, among: Iterable[str] | None = None) -> Iterator[Recording]:
     """Every recording, or those of some keys, but the damaged ones."""
+    return (found for _, _, found in scan(store, among) if not isinstance(found, StoreError))
+
+
+def scan(
+    store: Store, among: Iterable[str] | None = None
+) -> Iterator[tuple[str, bytes | None, Recording | StoreError]]:
+    """Each key, with its bytes and what they hold. An outage is no damage, so it is raised."""
     for key in keys(store) if among is None else among:
+        data = None
         try:
-            recording = load(store, key)
-        except StoreError:
-            continue
-        if recording is not None:
-            yield recording
+            if (data := read(store, key)) is not None:
+                yield key, data, decode(data, key, locate(store, key))
+        except Unreachable:
+            raise
+        except StoreError as error:
+            yield key, data, error
+
+
+def is_attachment(name: str) -> bool:
+    return _ATTACHMENT.fullmatch(name) is not None
+
+
+def is_intact(name: str, data: bytes) -> bool:
+    """Whether an attachment has the digest in its name. Changed line ends are no damage."""
+    return any(name.endswith(sha256(x).hexdigest()) for x in (data, data.replace(b"\r\n", b"\n")))
 
 
 def attachments(store: Store) -> Iterator[tuple[str, str]]:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 
 from trueup.errors import StoreError
 
-RETRY = 0.1
+RETRY = 0.5
 
 
 class Chore:
@@ -21,8 +20,11 @@ class Chore:
         self._interval, self._work, self._is_needed = interval, work, is_needed
         self._lock = threading.Lock()
         self._is_running = False
+        self._hurry = threading.Event()
 
-    def start(self) -> None:
+    def start(self, at_once: bool = False) -> None:
+        if at_once:
+            self._hurry.set()
         with self._lock, suppress(RuntimeError):  # no thread starts while the interpreter exits
             if not self._is_running:
                 threading.Thread(target=self._repeat, name="trueup-postgres", daemon=True).start()
@@ -30,9 +32,10 @@ class Chore:
 
     def _repeat(self) -> None:
         while True:
-            time.sleep(self._interval)
+            is_hurried = self._hurry.wait(self._interval)
+            self._hurry.clear()
             with self._lock:
-                if not self._is_needed():
+                if not (is_hurried or self._is_needed()):
                     self._is_running = False
                     return
             with suppress(StoreError):
@@ -54,7 +57,10 @@ class Backlog:
         """It takes the place of earlier work under the same key."""
         with self._lock:
             self._works[key] = [work]  # a new list, to tell it from the same work added before
-        self._chore.start()
+        self._chore.start(at_once=True)
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._works
 
     def catch_up(self) -> None:
         """Do now what can be done."""

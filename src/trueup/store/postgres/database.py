@@ -14,13 +14,14 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from trueup.errors import ConfigError, StoreError
+from trueup.errors import ConfigError
 from trueup.runtime import ForkSafe
 from trueup.settings import STORE_VARIABLE
+from trueup.store.address import Unreachable
 from trueup.store.postgres import schema
 from trueup.store.postgres.chores import Backlog, Chore
 from trueup.store.postgres.connection import Connection, Outage, Rows, Statement
@@ -40,10 +41,6 @@ WORTH_A_WARNING = 3.0
 _databases: dict[Url, Database] = {}
 
 
-class Unreachable(StoreError):
-    """The server stayed away. A write that met this may or may not have been committed."""
-
-
 class Database(ForkSafe):
     """One for each URL in a process. It pickles to its address, without the password."""
 
@@ -59,10 +56,11 @@ class Database(ForkSafe):
         while self._open:
             self._open.pop().disown()
         self._idle: deque[tuple[Connection, float]] = deque()
-        self._seats = threading.Semaphore(SEATS)
+        self._door, self._seats = threading.Lock(), threading.Semaphore(SEATS)
         self._closer = Chore(IDLE, lambda: self.close(IDLE), lambda: self._open)
         self._down_since: float | None = None
-        self._failed_at, self._cause, self._has_warned = -math.inf, "", False
+        self._failed_at = self._rest_until = -math.inf
+        self._cause, self._has_warned = "", False
         self.presence, self.backlog = Presence(self), Backlog()
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -86,8 +84,8 @@ class Database(ForkSafe):
             self._down_since = None
         try:
             while True:
-                with self._seats, suppress(Outage):
-                    if self._failed_at < began or not self._is_given_up():
+                with self._seat(), suppress(Outage):
+                    if self._rest_until < began or not self._is_given_up():
                         return self.attempt(work)
                 if self._is_given_up():
                     raise Unreachable(
@@ -103,6 +101,7 @@ class Database(ForkSafe):
 
     def attempt(self, work: Callable[[Connection], T]) -> T:
         """One try, which raises ``Outage``. An idle connection that has died does not count."""
+        began = time.monotonic()
         try:
             try:
                 connection = self._idle.pop()[0]
@@ -114,8 +113,20 @@ class Database(ForkSafe):
                 self.close()
                 return self._use(self._connect(), work, is_new=True)
         except Outage as outage:
-            self._note(outage)
+            self._note(outage, began)
             raise
+
+    def describe(self) -> str:
+        """How the server stands. It asks once, and waits out no outage."""
+        try:
+            [[facts]] = self.attempt(lambda connection: connection.ask((schema.FACTS,)))
+        except Outage as outage:
+            raise Unreachable(f"Cannot reach {self.address}: {outage}.") from None
+        return "PostgreSQL {}, {} of {} connections in use".format(*(f.decode() for f in facts))
+
+    def tidy(self) -> None:
+        """Forget processes that are long gone. No entry is touched."""
+        self.ask(*schema.TIDY)
 
     def close(self, idle_for: float = 0.0) -> None:
         """Close the connections that are not in use. A later use opens another."""
@@ -124,6 +135,15 @@ class Database(ForkSafe):
                 with suppress(ValueError):  # it has just been taken
                     self._idle.remove(entry)
                     self._drop(entry[0])
+
+    @contextmanager
+    def _seat(self) -> Iterator[None]:
+        with self._door:  # or a busy thread would take its seat back before a waiting one woke
+            self._seats.acquire()
+        try:
+            yield
+        finally:
+            self._seats.release()
 
     def _connect(self) -> Connection:
         connection = Connection(self._url, self._silence)
@@ -150,8 +170,10 @@ class Database(ForkSafe):
         self._open.discard(connection)
         connection.close()
 
-    def _note(self, outage: Outage) -> None:
+    def _note(self, outage: Outage, began: float) -> None:
         self._failed_at, self._cause = time.monotonic(), str(outage)
+        # Where a try is slow to fail, those who queued behind it must not each make another.
+        self._rest_until = self._failed_at + min(self._failed_at - began, MAX_DELAY)
         since = self._down_since = self._down_since or self._failed_at
         if WORTH_A_WARNING < self._failed_at - since < self.patience and not self._has_warned:
             self._has_warned = True

@@ -23,8 +23,9 @@ BEATS_PER_LEASE = 10
 _BEAT = """
 INSERT INTO trueup_processes
 VALUES ($1, $2, $3, $4, clock_timestamp() + $5::text::interval, $5::text::interval)
-ON CONFLICT (id) DO UPDATE SET expires = excluded.expires
+ON CONFLICT (id) DO UPDATE SET expires = excluded.expires, lease = excluded.lease
 """
+_BURY = "UPDATE trueup_processes SET expires = now(), lease = '0' WHERE id = $1"
 _LIVING = "SELECT id, machine, pid, started FROM trueup_living WHERE "
 
 
@@ -59,6 +60,7 @@ class Presence:
 
     def _beat(self, connection: Connection) -> None:
         """Also buries the dead of this machine, so that nobody waits for their leases to end."""
+        connection.silence = max(self._lease / 4, 2.0)  # so that a dead line costs no lease
         now, machine, pid = time.monotonic(), processes.machine(), os.getpid()
         me = self.id, machine, str(pid), str(processes.started(pid)), f"{self._lease} seconds"
         neighbours = connection.ask(
@@ -66,7 +68,7 @@ class Presence:
         )[2]
         self._beaten = now
         for process in _ended(neighbours):
-            connection.ask(("DELETE FROM trueup_processes WHERE id = $1", process))
+            connection.ask((_BURY, process))
 
 
 def _ended(rows: Rows) -> list[bytes]:

@@ -73,6 +73,20 @@ SELECT pg_postmaster_start_time(), clock_timestamp(),
 WHERE NOT EXISTS (SELECT FROM trueup_starts WHERE start = pg_postmaster_start_time())
 ON CONFLICT DO NOTHING
 """
+FACTS = """
+SELECT split_part(current_setting('server_version'), ' ', 1),
+       (SELECT sum(numbackends)::text FROM pg_stat_database), current_setting('max_connections')
+"""
+# What only a process that has been silent for a month could ask for again. A dead process's
+# share of a budget stays, since it counts as spent.
+TIDY = (
+    ("DELETE FROM trueup_writers WHERE seen < now() - interval '30 days'",),
+    ("DELETE FROM trueup_processes WHERE expires < now() - interval '30 days'",),
+    (
+        """DELETE FROM trueup_shares
+        WHERE NOT busy AND NOT EXISTS (SELECT FROM trueup_processes WHERE id = process)""",
+    ),
+)
 
 
 def prepare(connection: Connection, address: str) -> str:

@@ -36,6 +36,12 @@ class PostgresStore:
     def __init__(self, url: str) -> None:
         self.shared_database = Database.at(parse(url))
 
+    @classmethod
+    def on(cls, database: Database) -> PostgresStore:
+        store = cls.__new__(cls)
+        store.shared_database = database
+        return store
+
     def __str__(self) -> str:
         return self.shared_database.address
 
