@@ -72,6 +72,7 @@ class Job:
     prompts: PromptFolder
     packed_inputs: dict[str, Packed]
     key_parts: dict[str, str] | str = ""  # for a cached node; or why it cannot be reused
+    is_rekeyed: bool = False
     rests_on: int = 0  # the journal's first so many segments hold its inputs
 
     @cached_property

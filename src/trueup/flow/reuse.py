@@ -25,6 +25,8 @@ from trueup.store import shelf
 if TYPE_CHECKING:
     from trueup.calls.caller import LLMCaller
 
+_CODE = "code and the values that it uses"
+
 
 def caller_facts(caller: LLMCaller | None) -> dict[str, Any]:
     """What decides the answers of a caller."""
@@ -46,7 +48,7 @@ def key_parts(job: Job) -> dict[str, str] | str:
     external = job.node.external_fingerprint
     try:
         parts = {
-            "code and the values that it uses": fingerprint(job.node.body),
+            _CODE: fingerprint(job.node.body),
             "external_fingerprint": fingerprint(external() if callable(external) else external),
             "source files": job.sitting.code,
             "packages": sources.packages(),
@@ -57,6 +59,17 @@ def key_parts(job: Job) -> dict[str, str] | str:
     except Opaque as cause:
         return f"{cause}, which cannot be fingerprinted"
     return {name: values.digest(part)[:32] for name, part in parts.items()}
+
+
+def rekeyed(job: Job) -> dict[str, str] | str:
+    """On a worker, whose own environment and packages are what the body will meet."""
+    try:
+        own = {_CODE: fingerprint(job.node.body), "packages": sources.packages()}
+    except Opaque as cause:
+        return f"{cause}, which cannot be fingerprinted"
+    if isinstance(job.key_parts, str):
+        return job.key_parts
+    return job.key_parts | {name: values.digest(part)[:32] for name, part in own.items()}
 
 
 class Reuse:

@@ -21,7 +21,7 @@ from trueup.flow.entries import Entry
 from trueup.flow.errors import GraphError, Halt, RunChanged, UnstorableValue
 from trueup.flow.fleet.crew import WorkerLost, here, in_turn
 from trueup.flow.job import Job, Outcome, Task, Trace
-from trueup.flow.reuse import Reuse
+from trueup.flow.reuse import Reuse, rekeyed
 from trueup.prompts.material import clip
 from trueup.prompts.spec import CarryRef, FileRef, InputRef, ItemRef, Source
 from trueup.prompts.template import PromptError
@@ -36,6 +36,8 @@ def perform(job: Job, tasks: Sequence[Task]) -> list[Outcome]:
     """The outcomes of the first tasks: at least one, and as many as prove quick."""
     outcomes, visit = [], current_visit.get()
     job.rests_on = max(job.rests_on, tasks[0].rests_on)
+    if visit and job.key_parts and not job.is_rekeyed and job.sitting.home != here():
+        job.key_parts, job.is_rekeyed = rekeyed(job), True
     for task in in_turn(tasks):
         outcomes.append(outcome := _attempt(Trace(job, task)))
         if ends_the_node(outcome) or job.sitting.is_over:

@@ -48,6 +48,12 @@ class Settings:
                 credentials.remember(value)
                 credentials.remember(value.rpartition(" ")[2])  # without "Bearer"
 
+    def passwords(self) -> list[str]:
+        """The credentials in its headers and its address."""
+        headers = (value for name, value in self.headers.items() if _is_secret(name))
+        password = urlsplit(self.base_url or "").password
+        return [*(value.rpartition(" ")[2] for value in headers), *filter(None, [password])]
+
     def url(self, provider: Provider) -> str | None:
         return self.base_url or own_url(provider)
 

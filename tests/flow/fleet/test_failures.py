@@ -56,6 +56,7 @@ def test_an_effect_that_was_cut_off_waits_for_a_decision(cluster, url, tmp_path)
     assert noted(ledger) == list("01234")
 
 
+@pytest.mark.filterwarnings("ignore:raw-")
 def test_a_task_that_runs_twice_at_once_waits_for_its_effect(cluster, url, tmp_path):
     ledger, starts = str(tmp_path / "ledger"), tmp_path / "starts"
 

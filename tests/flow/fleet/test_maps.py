@@ -13,7 +13,9 @@ from pydantic import BaseModel
 from support.commands import python
 from support.fleet import Tap, caller_of, mapping, note, noted, until
 from support.flows import answer, write
-from trueup import Budget, ConfigError, Dag, Limit, PromptRef, PromptSpec
+from support.provider_server import ProviderServer
+from trueup import AgentSpec, AgentTask, Budget, ConfigError, Dag, Limit, PromptRef, PromptSpec
+from trueup.testing import ScriptedInvoker
 
 
 def test_a_map_gives_the_local_result_in_the_drivers_classes(cluster, server, url):
@@ -94,6 +96,7 @@ def test_a_pure_executor_runs_each_run_afresh(cluster, tmp_path):
     assert noted(ledger) == ["1"] * 4
 
 
+@pytest.mark.filterwarnings("ignore:raw-")
 def test_every_thread_of_the_cluster_is_used_unless_workers_says_less(cluster, tmp_path):
     ledger = tmp_path / "ledger"
 
@@ -196,10 +199,47 @@ def test_a_body_that_needs_files_the_worker_lacks_runs_on_the_driver(
     assert at_home(dag.run(executor=cluster.executor)) == set()
 
 
+def test_agent_nodes_run_on_the_workers_and_publish(cluster, url, tmp_path):
+    def script(request):
+        (request.cwd / "note.txt").write_text(request.task)
+        return str(os.getpid())
+
+    dag = Dag(state=url)
+    dag.node("items")(lambda: ["a", "b"])
+
+    @dag.agent(over="items", invoker=ScriptedInvoker(script), spec=AgentSpec(tools=["Write"]))
+    def each(item):
+        return AgentTask(f"Note {item}", publish={"note.txt": f"{item}.txt"})
+
+    run = dag.run(executor=cluster.executor)
+    assert {int(pid) for pid in run.artifacts["each"]} <= {worker.pid for worker in cluster.workers}
+    assert (tmp_path / "b.txt").read_text() == "Note b"
+    assert (run.usage.requests, dag.run().usage.requests) == (2, 0)
+
+
+def test_a_cached_result_is_keyed_by_the_environment_that_made_it(cluster):
+    dag = Dag()
+    dag.node("a", cache="auto")(lambda: "WORKER" in os.environ and os.environ.get("WORKER")[0])
+    dag.node("b", cache="auto")(lambda: os.getpid())
+    first, second = (dag.run(executor=cluster.executor) for _ in range(2))
+    assert second.latest["b"]["cache"]["hit"]
+    assert (first.artifacts["a"], dag.run().artifacts["a"]) == ("w", False)
+
+
+def test_a_limit_holds_across_the_workers(cluster, url):
+    times = []
+    with ProviderServer(lambda seen: times.append(time.monotonic()) or "ok") as server:
+        caller = caller_of(server, url, limit=Limit(rpm=600))
+        dag = mapping(caller, range(24), lambda item, ctx: ctx.call(f"Say {item}"))
+        assert dag.run(executor=cluster.executor).usage.requests == 24
+    assert max(sum(0 <= later - at < 1 for later in times) for at in times) <= 10 + 6
+
+
 def test_a_failed_item_leaves_the_rest_of_its_batch(cluster):
     run = mapping(None, range(200), lambda n: 1 / (n % 50)).run(executor=cluster.executor)
     assert sorted(run.failures) == ["each@0", "each@100", "each@150", "each@50"]
     assert "ZeroDivisionError" in str(run.errors["each@50"])
+    assert run.failures["each@50"]["where"].startswith(__file__)
 
 
 def test_what_does_not_pickle_is_refused_before_any_node_runs(cluster, server, url):

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sys
 import threading
 from contextlib import contextmanager
@@ -65,11 +66,12 @@ def test_a_credential_that_a_worker_cannot_have_is_refused(cluster, server, url,
     def keyed(key):
         return mapping(caller_of(server, url, {"api_key": key}), "a", lambda n, ctx: ctx.call(n))
 
-    reading = Dag()
+    reading, cookie = Dag(), {"headers": {"Cookie": "hunter2"}}
     reading.node("a")(lambda: len(known))
     with Tap(cluster.address) as tap, cluster.connect(tap.address) as client:
         for dag, advice in [
             (keyed(literal), "was given api_key=.*api_key_env="),
+            (mapping(caller_of(server, url, cookie), "a", lambda item: 1), "password in a header"),
             (keyed(short), "was given api_key=.*api_key_env="),
             (mapping(None, "a", lambda item: len(literal)), "credential in .*one given in code"),
             (mapping(None, "a", lambda item: len(url)), "credential in .*PGPASSWORD"),
@@ -111,6 +113,13 @@ def test_the_drivers_ban_on_live_calls_holds_on_the_workers(cluster, server, url
     assert kinds == {"each@1": "cache_miss", "each@2": "cache_miss"}
     assert (len(server.seen), noted(ledger)) == (1, [])
     assert dag.run(executor=cluster.executor).status == "done"
+
+
+def test_a_worker_without_the_key_says_so(cluster, server, url, monkeypatch):
+    monkeypatch.setenv("DRIVER_API_KEY", DRIVERS_KEY)
+    caller = caller_of(server, url, {"api_key_env": "DRIVER_API_KEY"})
+    run = mapping(caller, "a", lambda item, ctx: ctx.call(item)).run(executor=cluster.executor)
+    assert re.search("Set DRIVER_API_KEY.*worker tcp", run.failures["each@0"]["message"])
 
 
 def test_a_store_that_the_workers_do_not_share_is_refused(cluster, server, tmp_path):
@@ -164,6 +173,7 @@ def test_one_unfit_worker_stops_a_run_before_it_begins(cluster, server, url, tmp
     assert dag.resume(caught.value.run_id, executor=cluster.executor).usage.requests == 12
 
 
+@pytest.mark.filterwarnings("ignore:raw-")
 def test_an_unfit_worker_that_joins_later_does_no_work(cluster, url, tmp_path):
     ledger, late = tmp_path / "ledger", []
 
@@ -225,6 +235,7 @@ def test_a_worker_with_other_code_or_none_is_refused(cluster, module):
     assert run(loaded) == ["newer"]
 
 
+@pytest.mark.filterwarnings("ignore:raw-")
 def test_a_caller_that_workers_import_has_the_drivers_budget_and_usage(
     cluster, server, url, module
 ):

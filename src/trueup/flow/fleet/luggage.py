@@ -7,7 +7,7 @@ import pickle
 from trueup.calls.copies import OnePerProcess, refuse_unshared, share
 from trueup.errors import TrueupError
 from trueup.flow.fleet.crew import Cargo, FleetError
-from trueup.flow.fleet.parcels import Packer, Unpacker
+from trueup.flow.fleet.parcels import CodePacker, Packer, Unpacker
 from trueup.flow.fleet.secrets import Secrets
 from trueup.flow.fleet.terms import Marks, Surroundings, Terms, Twin, module_callers
 from trueup.flow.fleet.worker import Reply, Trip
@@ -48,22 +48,18 @@ class Luggage:
         self.trip.keep(number, things)
         return number, data
 
-    def new_classes(self, sample: object) -> list[type]:
-        """Those that would otherwise travel whole with every batch."""
-        _packed(packer := Packer(self.trip.places), sample)
-        return [thing for thing in packer.met if isinstance(thing, type)]
-
-    def batch(self, batch: object) -> bytes:
-        data = _packed(Packer(self.trip.places, self._secrets), batch)
+    def batch(self, batch: object) -> tuple[bytes, list[type]]:
+        """Its bytes, and the classes that are whole in them because no parcel has them."""
+        data = _packed(packer := Packer(self.trip.places, self._secrets), batch)
         self._refuse_secrets(data, "an item")
-        return data
+        return data, [thing for thing in packer.met if isinstance(thing, type)]
 
     def unpack(self, data: bytes) -> Reply:
-        reply: Reply = Unpacker(data, lambda place: self.trip.find(None, place)).load()
+        reply: Reply = Unpacker(data, self.trip.parcels.__getitem__).load()
         return reply
 
     def _begun(self, things: list[object], is_code: bool) -> tuple[Packer, list[Twin]]:
-        packer = Packer(self.trip.places, self._secrets, swaps=is_code)
+        packer = (CodePacker if is_code else Packer)(self.trip.places, self._secrets)
         _packed(packer, things)
         _packed(packer, twins := module_callers(packer.code))
         return packer, twins

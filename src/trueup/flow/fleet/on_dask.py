@@ -99,13 +99,15 @@ class DaskCrew(Crew):
                 self._payers[id(item)] = item, f"{self._name[7:]}-{next(self._numbers)}"
         seconds = 2 * FleetPace.span(self._busy_threads())
 
-        def pack(some: list[T]) -> bytes:
+        def pack(some: list[T]) -> tuple[bytes, list[type]]:
             payers = [self._payers[id(item)][1] for item in some]
             return self._luggage.batch((work, common, some, payers, seconds))
 
-        if classes := self._luggage.new_classes(items[0]):
+        batch, classes = pack(items)
+        if classes:
             self.share(*classes)
-        return self._start(self._errand(pack(items), pack, items, lost))
+            batch, _ = pack(items)
+        return self._start(self._errand(batch, lambda item: pack([item])[0], items, lost))
 
     def wait(self, back: SimpleQueue[T], timeout: float | None = None) -> T:
         try:
@@ -202,7 +204,7 @@ class DaskCrew(Crew):
     async def _errand(
         self,
         batch: bytes,
-        pack: Callable[[list[T]], bytes],
+        pack: Callable[[T], bytes],
         items: list[T],
         lost: Callable[[T, WorkerLost], R],
     ) -> list[R]:
@@ -213,7 +215,7 @@ class DaskCrew(Crew):
             outcomes = []
             async with self._gate.alone():
                 while len(outcomes) < len(items):
-                    found = await self._task(pack([item := items[len(outcomes)]]))
+                    found = await self._task(pack(item := items[len(outcomes)]))
                     outcomes += [lost(item, found)] if isinstance(found, WorkerLost) else found
         for item in items[: len(outcomes)]:
             self._payers.pop(id(item), None)

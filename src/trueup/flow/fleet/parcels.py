@@ -9,7 +9,7 @@ import io
 import os
 import pickle
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel
@@ -20,16 +20,18 @@ from trueup.calls.meter import Meter
 from trueup.calls.visit import current_visit
 from trueup.extras import require
 from trueup.flow import sources, values
+from trueup.flow.dag import Dag
 from trueup.flow.fleet.secrets import Secrets, from_environment
-from trueup.flow.state import Folder
-from trueup.usage import Usage
+from trueup.flow.job import Outcome, Task
+from trueup.flow.state import Folder, State
+from trueup.usage import Line, Usage
 
 cloudpickle = require("dask", "cloudpickle")
 
 Place: TypeAlias = tuple[int, int]  # a parcel's number, and an index into its things
 
-_ENVIRON = "environ"
-_KEPT = (LLMCaller, Meter, OnePerProcess)  # one of each must stay one on a worker
+_KEPT = (LLMCaller, Meter, OnePerProcess, Dag, State)
+_PLAIN = {Task, Outcome, values.Tag, Line}  # there are several for each item
 
 
 class Relay(Meter):
@@ -48,21 +50,19 @@ class Relay(Meter):
 
 
 class Packer(cloudpickle.Pickler):  # type: ignore[misc,name-defined]
-    """Writes a reference for each thing in ``places``, and notes the like of them in ``met``.
+    """Writes a reference for each thing in ``places``, and notes the like of them in ``met``."""
 
-    With ``swaps``, a credential within any text is replaced by the name of its variable.
-    """
-
-    def __init__(
-        self, places: dict[int, Place], secrets: Secrets | None = None, swaps: bool = False
-    ) -> None:
+    def __init__(self, places: dict[int, Place], secrets: Secrets | None = None) -> None:
         self.file = io.BytesIO()
-        self.places, self.secrets, self.swaps = places, secrets, swaps
+        self.places, self.secrets = places, secrets
         self.met: list[Any] = []
-        self.stores: list[Any] = []
         self.code: list[Any] = []  # functions and classes
         self.imported: list[FunctionType] = []  # the project's functions that go by name
         super().__init__(self.file)
+
+    @property
+    def stores(self) -> list[Any]:
+        return [thing for thing in self.met if _is_store(type(thing))]
 
     def packed(self, *things: object) -> bytes:
         """Add to the bytes so far, with which these may share objects."""
@@ -70,30 +70,33 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc,name-defined]
             self.dump(thing)
         return self.file.getvalue()
 
-    def persistent_id(self, thing: object) -> object:
-        if self.swaps and type(thing) is str and self.secrets is not None:
-            return self.secrets.pieces(thing)
-        return _ENVIRON if thing is os.environ else self.places.get(id(thing))
-
     def reducer_override(self, thing: Any) -> Any:
+        if (place := self.places.get(id(thing))) is not None:
+            return _at, place
+        if (kind := type(thing)) in _PLAIN:
+            return NotImplemented
         if isinstance(thing, type):
             return self._class(thing)
-        if isinstance(thing, FunctionType):
-            reduced = super().reducer_override(thing)
-            if sources.is_project(thing.__code__.co_filename):
-                self.imported += [thing] if reduced is NotImplemented else []
-            self.code.append(thing)
-            return reduced
-        if is_store(thing):
-            self.stores.append(thing)
-            self.met.append(thing)
-        elif isinstance(thing, _KEPT) or _is_service(thing):
+        if kind is FunctionType:
+            return self._function(thing)
+        if kind is CodeType:
+            return _named, (*cloudpickle.Pickler.dispatch_table[CodeType](thing), thing.co_filename)
+        if thing is os.environ:
+            return _environ, ()
+        if _stays_one(kind):
             self.met.append(thing)
         if isinstance(thing, Meter):
             return Relay, ()
         if self.secrets is not None and (state := self.secrets.stripped(thing)) is not None:
-            return object.__new__, (type(thing),), state
+            return object.__new__, (kind,), state
         return super().reducer_override(thing)
+
+    def _function(self, function: FunctionType) -> Any:
+        reduced = super().reducer_override(function)
+        if reduced is NotImplemented and sources.is_project(function.__code__.co_filename):
+            self.imported.append(function)
+        self.code.append(function)
+        return reduced
 
     def _class(self, cls: type) -> Any:
         reduced = super().reducer_override(cls)
@@ -109,20 +112,27 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc,name-defined]
         return make, arguments, named, *rest, _restore_class
 
 
+class CodePacker(Packer):
+    """Replaces a credential, within any text, by the name of its variable."""
+
+    secrets: Secrets
+
+    def persistent_id(self, thing: object) -> list[str] | None:
+        return self.secrets.pieces(thing) if type(thing) is str else None
+
+
 class Unpacker(pickle.Unpickler):
-    def __init__(self, data: bytes, find: Callable[[Place], object]) -> None:
+    def __init__(self, data: bytes, parcel: Callable[[int], list[Any]]) -> None:
         super().__init__(io.BytesIO(data))
-        self._find = find
+        self._parcel = parcel
 
-    def persistent_load(self, reference: Any) -> object:
-        if isinstance(reference, list):
-            return from_environment(*reference)
-        return os.environ if reference == _ENVIRON else self._find(reference)
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == (__name__, _at.__name__):
+            return lambda number, index: self._parcel(number)[index]
+        return super().find_class(module, name)
 
-
-def is_store(thing: object) -> bool:
-    is_one = all(hasattr(type(thing), method) for method in ("get", "swap", "names"))
-    return is_one and not isinstance(thing, Folder)
+    def persistent_load(self, pieces: list[str]) -> str:
+        return from_environment(*pieces)
 
 
 def is_imported_module(module: ModuleType) -> bool:
@@ -133,10 +143,30 @@ def is_imported_module(module: ModuleType) -> bool:
     return not any(f"{module.__name__}.".startswith(f"{name}.") for name in by_value)
 
 
-def _is_service(thing: object) -> bool:
-    """A transport holds connections, and a Dag a root that workers must share."""
-    kind = type(thing)
-    return (hasattr(kind, "send") and hasattr(kind, "resolve")) or hasattr(kind, "agent_scan")
+def _is_store(kind: type) -> bool:
+    return _has(kind, "get", "swap", "names") and kind is not Folder
+
+
+def _stays_one(kind: type) -> bool:
+    """Whether a worker must have one of it, or check it: a transport, a store, a Dag, and so on."""
+    return issubclass(kind, _KEPT) or _has(kind, "send", "resolve") or _is_store(kind)
+
+
+def _has(kind: type, *methods: str) -> bool:
+    return all(hasattr(kind, method) for method in methods)
+
+
+def _at(number: int, index: int) -> object:
+    raise pickle.UnpicklingError("Only an Unpacker can follow a reference to a parcel.")
+
+
+def _environ() -> object:
+    return os.environ
+
+
+def _named(make: Callable[..., CodeType], arguments: tuple[Any, ...], file: str) -> CodeType:
+    """cloudpickle drops the file's name, by which a failure says where it was."""
+    return make(*arguments).replace(co_filename=file)
 
 
 def _restore_class(cls: type, named: tuple[Any, ...]) -> None:

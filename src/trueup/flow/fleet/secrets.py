@@ -11,7 +11,8 @@ from trueup.agents.environment import is_credential
 from trueup.flow.fleet.crew import FleetError
 from trueup.transports.settings import Settings
 
-_PLACEHOLDER = re.compile(r"[A-Za-z_-]{,15}")
+# What local servers are given in place of a key.
+_PLACEHOLDERS = {"", "dummy", "empty", "none", "unused", "not-needed", "ollama", "lm-studio"}
 _ADVICE = (
     "Credentials are never sent to workers. Put it in a variable of each worker's environment, and "
     "name that: api_key_env= for a transport, PGPASSWORD for a store, or os.environ in the function"
@@ -38,10 +39,6 @@ class Secrets:
         self._names |= own
         self._all = sorted({*own, *credentials.known()}, key=len, reverse=True)
 
-    def add(self, secret: str) -> None:
-        if secret not in self._all:
-            self._all.insert(0, secret)
-
     def found_in(self, data: bytes) -> bool:
         return any(os.fsencode(secret) in data for secret in self._all)
 
@@ -56,19 +53,28 @@ class Secrets:
 
     def stripped(self, thing: object) -> dict[str, object] | None:
         """The attributes to send for a transport's settings or an invoker, whose keys are known."""
-        if isinstance(thing, Settings) and not _PLACEHOLDER.fullmatch(key := thing.api_key or ""):
-            if key not in self._names:
-                raise FleetError(f"A transport was given api_key=. {_ADVICE}.")
-            return {**vars(thing), "api_key": Variable(self._names[key])}
-        if not isinstance(thing, CLIInvoker):
+        if isinstance(thing, Settings):
+            return self._settings(thing)
+        return self._invoker(thing) if isinstance(thing, CLIInvoker) else None
+
+    def _settings(self, settings: Settings) -> dict[str, object] | None:
+        for password in settings.passwords():  # a longer one is found like any other
+            if not credentials.is_distinctive(password) and password.lower() not in _PLACEHOLDERS:
+                raise FleetError(f"A transport has a password in a header or its URL. {_ADVICE}.")
+        if (key := settings.api_key or "").lower() in _PLACEHOLDERS:
             return None
-        env = dict(thing.env)
-        for name, value in thing.env.items():
-            if value and _is_secret(name, value):
+        if key not in self._names:
+            raise FleetError(f"A transport was given api_key=. {_ADVICE}.")
+        return {**vars(settings), "api_key": Variable(self._names[key])}
+
+    def _invoker(self, invoker: CLIInvoker) -> dict[str, object]:
+        env = dict(invoker.env)
+        for name, value in invoker.env.items():
+            if value and _is_secret(name, value) and value.lower() not in _PLACEHOLDERS:
                 env[name] = Variable(self._names.get(value.strip(), name))
-                if credentials.is_distinctive(value):
-                    self.add(value)
-        return {**vars(thing), "env": env}
+                if credentials.is_distinctive(value) and value not in self._all:
+                    self._all.insert(0, value)
+        return {**vars(invoker), "env": env}
 
     def refusal(self, what: str, data: bytes) -> FleetError:
         names = [self._names.get(secret) for secret in self._all if os.fsencode(secret) in data]

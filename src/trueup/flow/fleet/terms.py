@@ -22,6 +22,7 @@ from trueup.flow.dag import Dag
 from trueup.flow.fingerprint import code_fingerprint, reached
 from trueup.flow.fleet.crew import FleetError
 from trueup.flow.fleet.parcels import Packer, is_imported_module
+from trueup.flow.state import State
 from trueup.settings import project_root, state_folder
 from trueup.store.files import FileStore
 from trueup.store.protocol import Store
@@ -80,10 +81,9 @@ class Terms:
 
     @classmethod
     def of(cls, packer: Packer, twins: list[Twin], marks: Marks, spare: Store | None) -> Terms:
-        callers = [thing for thing in packer.met if isinstance(thing, LLMCaller)]
         stores = [store for store in packer.stores if store is not spare]
-        for caller in callers:
-            store = spare if caller.store is None else caller.store
+        for owner in (thing for thing in packer.met if isinstance(thing, LLMCaller | State)):
+            store = spare if owner.store is None else owner.store
             stores += [] if store is None or store in stores else [store]
         stores += [folder_of(dag.root) for dag in packer.met if isinstance(dag, Dag)]
         # pytest rewrites the asserts of a module that it loads, and no worker does.

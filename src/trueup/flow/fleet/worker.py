@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -66,9 +67,6 @@ class Trip:
     def twin(self, caller: LLMCaller) -> LLMCaller:
         return self._twins.get(id(caller), caller)
 
-    def find(self, worker: Any, place: Place) -> Any:
-        return self.parcel(worker, place[0])[place[1]]
-
     def parcel(self, worker: Any, number: int) -> list[Any]:
         if number not in self.parcels:
             with self._lock:
@@ -100,7 +98,7 @@ class Trip:
         if (found := data.result(FETCH_SECONDS)) is None:
             raise FleetError("the driver has left")
         note_code(sys.modules, worker.local_directory)
-        unpacker = Unpacker(found, lambda place: self.find(worker, place))
+        unpacker = Unpacker(found, partial(self.parcel, worker))
         try:
             *_, things, terms, surroundings = (unpacker.load() for _ in range(PARTS))
             for module, name, caller in terms.twins:
@@ -154,7 +152,7 @@ def serve(name: str, expected: str, batch: bytes) -> bytes:
     worker = require("dask").get_worker()
     trip = _joined(worker, name, expected)
     with _refusing(worker):
-        unpacker = Unpacker(batch, lambda place: trip.find(worker, place))
+        unpacker = Unpacker(batch, partial(trip.parcel, worker))
         work, common, items, payers, seconds = unpacker.load()
     visit = _Task(trip, items, payers, seconds)
     visit.worker, visit.key = worker, worker.get_current_task()
