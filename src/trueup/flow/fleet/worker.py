@@ -96,7 +96,7 @@ class Trip:
         asked = worker.scheduler.get_metadata(keys=[self.name, str(number)], default=None)
         data = asyncio.run_coroutine_threadsafe(asked, worker.loop.asyncio_loop)
         if (found := data.result(FETCH_SECONDS)) is None:
-            raise FleetError("the driver has left")
+            raise FleetError("the scheduler has lost the code to run, as by a restart. Try again")
         note_code(sys.modules, worker.local_directory)
         unpacker = Unpacker(found, partial(self.parcel, worker))
         try:
