@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from typing import Generic, TypeVar
 
 import pytest
 from distributed import Client
@@ -42,6 +43,23 @@ def test_a_map_gives_the_local_result_in_the_drivers_classes(cluster, server, ur
     assert dag.get_run(run.run_id).artifacts == run.artifacts
     local = dag.run()
     assert (local.artifacts["again"], local.usage.requests) == (run.artifacts["again"], 0)
+
+
+def test_a_generic_model_is_the_same_class_on_both_sides(cluster):
+    T = TypeVar("T")
+
+    class Item(BaseModel):
+        n: int
+
+    class Box(BaseModel, Generic[T]):
+        value: T
+
+    dag = mapping(None, range(3), lambda n: Box[Item](value=Item(n=n)))
+    dag.map("same", over="each")(lambda box: type(box) is Box[Item])
+    run = dag.run(executor=cluster.executor)
+    assert run.artifacts["same"] == [True] * 3
+    assert {type(box) for box in dag.get_run(run.run_id).artifacts["each"]} == {Box[Item]}
+    assert {type(box) for box in run.artifacts["each"]} == {Box[Item]}
 
 
 def test_a_script_changes_one_argument_and_resumes_anywhere(cluster, server, url, tmp_path):

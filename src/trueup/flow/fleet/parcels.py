@@ -9,6 +9,7 @@ import io
 import os
 import pickle
 from collections.abc import Callable
+from operator import getitem
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeAlias
 
@@ -99,6 +100,10 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc,name-defined]
         return reduced
 
     def _class(self, cls: type) -> Any:
+        generic = vars(cls).get("__pydantic_generic_metadata__") or {}
+        # Such as Box[Item], which each side makes for itself once it has Box.
+        if (origin := generic.get("origin")) and (id(origin) in self.places or not self.secrets):
+            return getitem, (origin, generic["args"])
         reduced = super().reducer_override(cls)
         self.code.append(cls)
         if reduced is NotImplemented or len(reduced) < 6:  # it goes by its name
