@@ -14,12 +14,15 @@ from trueup import (
     Budget,
     BudgetExceeded,
     ConfigError,
+    HTTPTransport,
     Limit,
+    LLMCaller,
     Price,
     Reply,
     Usage,
     agent,
     aio,
+    call_many,
     stream_validated,
 )
 from trueup.testing import ScriptedInvoker
@@ -232,3 +235,11 @@ def test_cancelled_calls_leave_nothing_held(url):
     asyncio.run(main())
     until(lambda: query(url, "SELECT member FROM trueup_shares WHERE busy") == [])
     assert caller.call("Still works") == "7"
+
+
+def test_a_batch_holds_back_what_does_not_fit_a_shared_budget(url):
+    with ProviderServer(["7"]) as server:
+        transport = HTTPTransport({"default": "openai/m"}, base_url=server.url, api_key="dummy")
+        caller = LLMCaller(transport, store=url, budget=Budget(tokens=400))
+        results = call_many(caller, list("abcd"), int, batch=True, max_tokens=100)
+    assert ([result.value for result in results], caller.budget.spent_tokens) == ([7] * 4, 120)

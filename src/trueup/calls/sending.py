@@ -85,7 +85,8 @@ async def _try(
     hold = slot = None
     usage, maybe_billed = NO_USAGE, False
     try:
-        share(call.caller.store, budget, limit)  # a Dag or an experiment may have set these
+        if budget is not None or limit is not None:  # a Dag or an experiment may have set these
+            share(call.caller.store, budget, limit)
         if budget is not None:
             hold = await budget.reserve(io, request)
             request = hold.request

@@ -98,7 +98,8 @@ class Step(Generic[T]):
         if store is None or self.mode == "off":
             if self.mode == "replay":
                 return self._miss()
-            return await caught_up(io, store, (await self._timed(io)).result)
+            result = (await self._timed(io)).result
+            return result if store is None else await caught_up(io, store, result)
         if (found := await self.replay(io)) is not None:
             return found
         if self.mode == "replay":

@@ -6,8 +6,6 @@ import json
 import os
 import socket
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
@@ -15,7 +13,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 from trueup import credentials
 from trueup.errors import ConfigError, CorruptRecord, StoreError
 from trueup.settings import state_folder
-from trueup.store.address import Unreachable, database_of
+from trueup.store.address import database_of
+from trueup.store.claims import Claim as Claim, acting
 from trueup.store.files import FileStore
 from trueup.store.processes import started
 from trueup.store.protocol import Store
@@ -33,8 +32,6 @@ ONCE = "once:"
 State: TypeAlias = Literal["open", "claimed", "done", "failed"]
 Action: TypeAlias = Literal["retry", "done", "fail"]
 _RESOLVED: dict[str, State] = {"retry": "open", "done": "done", "fail": "failed"}
-
-_acting: set[str] = set()  # the claims that this process is working on
 
 
 class Receipt(NamedTuple):
@@ -72,12 +69,12 @@ class Receipt(NamedTuple):
         if owner is not None and "process" in owner and self.database is not None:
             presence = self.database.presence
             if owner["process"] == presence.id:
-                return owner["claim"] in _acting
+                return owner["claim"] in acting
             return presence.is_alive(owner["process"])
         if owner is None or owner["host"] != socket.gethostname():
             return False
         if owner["pid"] == os.getpid():
-            return owner["claim"] in _acting
+            return owner["claim"] in acting
         return bool(started(owner["pid"]) == owner["started"])
 
     @property
@@ -114,12 +111,15 @@ class Receipts:
         return self._latest(key)[1]
 
     def adopt(self, receipt: Receipt) -> None:
-        """Take over a receipt of another store, unless this one has its own history of the key."""
+        """Take over a receipt of another store, unless the key has been acted on here."""
         while True:
             data, own = self._read(_name(receipt.key))
             known = own.history if own else ()
-            is_behind = len(known) < len(receipt.history) and known == receipt.history[: len(known)]
-            if not is_behind or self._write(data, receipt):
+            news = tuple(entry for entry in receipt.history if entry not in known)
+            is_behind = known == receipt.history[: len(known)] or known[-1]["state"] == "open"
+            if not (news and is_behind):
+                return
+            if self._write(data, receipt._replace(history=known + news)):
                 return
 
     def adopt_earlier(self) -> list[str]:
@@ -231,81 +231,6 @@ class Receipts:
                 path=where,
             ) from error
         return data, receipt
-
-
-class Claim:
-    """The right to act once. Leaving its ``with`` block with no outcome leaves that unknown.
-
-    An outcome that meets a long outage raises, and is still written once the server is back.
-    """
-
-    def __init__(self, receipts: Receipts, key: str, token: str) -> None:
-        self._receipts, self.key, self._token = receipts, key, token
-        self._database, self._is_ending = receipts.database, False
-        if self._database is not None:
-            self._database.presence.hold(token)
-        _acting.add(token)
-
-    def done(self, outcome: Any = None) -> None:
-        self._end("done", outcome)
-
-    def failed(self, outcome: Any = None) -> None:
-        self._end("failed", outcome)
-
-    def release(self) -> None:
-        """Nothing was done, for certain, so the key may be claimed again."""
-        self._end("open", None)
-
-    def release_soon(self) -> None:
-        """The same, without waiting for a shared store."""
-        self._end_soon("open", None)
-
-    def __enter__(self) -> Claim:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        # Other processes would take a claim for running as long as this one lives.
-        if self._is_ending:
-            return
-        if kind is None:
-            with suppress(StoreError):
-                self._end("claimed", None)
-        if not self._is_ending:
-            self._end_soon("claimed", None)
-
-    def _end(self, state: State, outcome: Any) -> None:
-        self._is_ending = True
-        try:
-            is_written = self._write(state, outcome)
-        except (Unreachable, KeyboardInterrupt):
-            self._end_soon(state, outcome)
-            raise
-        except BaseException:
-            self._is_ending = False
-            raise
-        if not is_written:
-            raise StoreError(f"The receipt {self.key!r} was removed or resolved while it ran.")
-
-    def _end_soon(self, state: State, outcome: Any) -> None:
-        self._is_ending = True
-        if self._database is not None:
-            self._database.backlog.add(self._token, partial(self._write, state, outcome))
-            return
-        try:
-            with suppress(StoreError):
-                self._write(state, outcome)
-        finally:
-            self._let_go()
-
-    def _write(self, state: State, outcome: Any) -> bool:
-        is_written = self._receipts._end(self.key, self._token, state, outcome)
-        self._let_go()
-        return is_written
-
-    def _let_go(self) -> None:
-        _acting.discard(self._token)
-        if self._database is not None:
-            self._database.presence.drop(self._token)
 
 
 def _name(key: str) -> str:

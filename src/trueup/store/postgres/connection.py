@@ -37,6 +37,10 @@ class Outage(Exception):
     """The server did not answer. What was sent may or may not have been committed."""
 
 
+class Frequent(str):
+    """A statement worth planning only once, since its plan does not depend on its values."""
+
+
 class Connection:
     """After any exception it must be closed. ``silence`` is how long the server may say nothing."""
 
@@ -59,14 +63,25 @@ class Connection:
             ) from None
         self._link = self._owner.pgconn
         self._link.enter_pipeline_mode()
+        self._prepared: dict[str, bytes] = {}
 
     def ask(self, *statements: Statement) -> list[Rows]:
         """The rows of each statement. Unless one is ``BEGIN``, together they are a transaction."""
         link = self._link
         try:
+            places: list[int] = []  # of the statements' answers, among those to preparations
             for sql, *values in statements:
                 bound = [v.encode() if isinstance(v, str) else v for v in values]
-                link.send_query_params(sql.encode(), bound, None, [1] * len(bound), 1)
+                place, formats = places[-1] + 1 if places else 0, [1] * len(bound)
+                if not isinstance(sql, Frequent):
+                    link.send_query_params(sql.encode(), bound, None, formats, 1)
+                else:
+                    if sql not in self._prepared:
+                        self._prepared[sql] = b"trueup%d" % len(self._prepared)
+                        link.send_prepare(self._prepared[sql], sql.encode())
+                        place += 1
+                    link.send_query_prepared(self._prepared[sql], bound, formats, 1)
+                places.append(place)
             link.pipeline_sync()
             while link.flush():
                 self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
@@ -78,7 +93,7 @@ class Connection:
                     if link.status:
                         raise Outage("the connection was lost")
                 elif result.status == self._status.PIPELINE_SYNC:  # only now is it committed
-                    return answers
+                    return [answers[place] for place in places]
                 else:
                     answers.append(self._rows(result))
         except self._failure as error:

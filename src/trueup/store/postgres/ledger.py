@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from trueup.runtime import ForkSafe
+from trueup.store.postgres.connection import Frequent
 from trueup.store.postgres.schema import NOTE_THE_START
 
 if TYPE_CHECKING:
@@ -22,25 +23,25 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Figures: TypeAlias = dict[str, Any]
 
-_OPEN = """
+_OPEN = Frequent("""
 INSERT INTO trueup_ledgers SELECT $1, '{}'
 WHERE NOT EXISTS (SELECT FROM trueup_ledgers WHERE name = $1) ON CONFLICT DO NOTHING
-"""
-_LOCK = "SELECT FROM trueup_ledgers WHERE name = $1 FOR UPDATE"
+""")
+_LOCK = Frequent("SELECT FROM trueup_ledgers WHERE name = $1 FOR UPDATE")
 # One statement, so that even without the lock its rows belong together.
-_READ = """
+_READ = Frequent("""
 SELECT 'now', extract(epoch FROM clock_timestamp())::text
 UNION ALL SELECT 'common', common FROM trueup_ledgers WHERE name = $1
 UNION ALL SELECT 'own', share FROM trueup_shares WHERE ledger = $1 AND member = $2
 UNION ALL SELECT CASE WHEN l.id IS NULL THEN 'dead' ELSE 'living' END, share
 FROM trueup_shares LEFT JOIN trueup_living l ON l.id = process
 WHERE ledger = $1 AND busy AND member <> $2
-"""
-_WRITE_COMMON = "UPDATE trueup_ledgers SET common = $2 WHERE name = $1"
-_WRITE_SHARE = """
+""")
+_WRITE_COMMON = Frequent("UPDATE trueup_ledgers SET common = $2 WHERE name = $1")
+_WRITE_SHARE = Frequent("""
 INSERT INTO trueup_shares VALUES ($1, $2, $3, $4::text::boolean, $5)
 ON CONFLICT (ledger, member) DO UPDATE SET busy = excluded.busy, share = excluded.share
-"""
+""")
 
 
 @dataclass
