@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import gc
+import gc as collector  # importing the command gc rebinds that name in this package
 import io
 import os
 import sys
@@ -92,10 +92,10 @@ def build_parser(loaded: Sequence[str]) -> argparse.ArgumentParser:
 
 def _program_parser() -> argparse.ArgumentParser:
     """What a command imports lasts until the exit, so the collector is spared looking at it."""
-    gc.disable()
+    collector.disable()
     parser = build_parser(sys.argv[1:2])
-    gc.freeze()
-    gc.enable()
+    collector.freeze()
+    collector.enable()
     return parser
 
 
