@@ -55,8 +55,9 @@ class Round:
         call, mode = self.adapter.build(self.setup), self.setup.mode
         batch = call if self.adapter.takes_many else lambda prompts: map(call, prompts)
         prompts, calls = self.prompts(0, BATCH), 0
-        for value in batch(prompts):
-            self.check(value)
+        for _ in range(2 if mode == "hit" else 1):  # a miss, then a hit
+            for value in batch(prompts):
+                self.check(value)
         began = self.start_clock()
         while not calls or cpu() - began < self.job["seconds"]:
             calls += BATCH
