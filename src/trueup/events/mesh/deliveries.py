@@ -172,13 +172,16 @@ class Deliveries:
             await link.api(f"CONSUMER.CREATE.{ALL}.{name}", {"stream_name": ALL, "config": config})
         self._link = link
         try:
+            running = iter([*self._held.values()])  # from before this connection
             lanes = range(min(self._spec.concurrency, wire.BUCKETS))
-            await link.until_lost(*(self._lane(link) for _ in lanes))
+            await link.until_lost(*(self._lane(link, next(running, None)) for _ in lanes))
         finally:
             self._link = None
 
-    async def _lane(self, link: Link) -> None:
+    async def _lane(self, link: Link, freed: asyncio.Event | None) -> None:
         """Takes one delivery at a time, so that no work waits here while another process idles."""
+        if freed is not None:
+            await freed.wait()
         puller, buckets, log = Puller(link, ALL), self._buckets, self._journal.log
         pause, misses = POLL, 0
         for turn in count(os.urandom(1)[0]):
