@@ -419,7 +419,7 @@ def test_arguments_of_the_wrong_kind_are_typed_errors(tmp_path):
     with ProcessPoolExecutor(1) as pool:
         for mistake, cause in [
             (lambda: Dag(root=None), "must be paths"),
-            (lambda: Dag(state="folder"), "must be a Store"),
+            (lambda: Dag(state=3), "must be a Store"),
             (lambda: dag.node("a")(3), "'a' must be a function"),
             (lambda: dag.mount(Dag(), "sub", ["a"]), "must map names to nodes"),
             (lambda: dag.run(executor="threads"), "must be an Executor"),
