@@ -235,6 +235,16 @@ def test_a_worker_with_other_code_or_none_is_refused(cluster, module):
     assert run(loaded) == ["newer"]
 
 
+def test_other_code_that_a_body_imports_gives_no_result(cluster, module, tmp_path):
+    name = module("WORD = 'old'").__name__
+    cluster.client.upload_file(str(tmp_path / f"{name}.py"), load=False)
+    cluster.client.run(lambda dask_worker: sys.path.append(dask_worker.local_directory))
+    module("WORD = 'newer'")
+    dag = mapping(None, "a", lambda item: importlib.import_module(name).WORD)
+    with pytest.raises(ConfigError, match=f"module {name} is not the code"):
+        dag.run(executor=cluster.executor)
+
+
 @pytest.mark.filterwarnings("ignore:raw-")
 def test_a_caller_that_workers_import_has_the_drivers_budget_and_usage(
     cluster, server, url, module
