@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from functools import cache
 
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 
 
 @cache
@@ -21,7 +21,9 @@ def adapter(wire, stream):
         from openai.types.chat import completion_create_params as module
 
         name = "Completion"
-    return TypeAdapter(getattr(module, f"{name}CreateParams{'' if stream else 'Non'}Streaming"))
+    params = getattr(module, f"{name}CreateParams{'' if stream else 'Non'}Streaming")
+    # In a list, since a TypedDict takes a config only from what surrounds it.
+    return TypeAdapter(list[params], config=ConfigDict(extra="forbid"))
 
 
 def consume(value):
@@ -32,10 +34,6 @@ def consume(value):
         return
     for item in value:
         consume(item)
-
-
-def check_typed(typed, body):
-    consume(typed.validate_python(body, extra="forbid"))
 
 
 def check_gemini(body):
@@ -76,4 +74,4 @@ def check_body(wire, body):
     if wire == "gemini":
         check_gemini(body)
     else:
-        check_typed(adapter(wire, bool(body.get("stream"))), body)
+        consume(adapter(wire, bool(body.get("stream"))).validate_python([body]))

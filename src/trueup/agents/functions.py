@@ -34,7 +34,7 @@ class Function:
                 # Under a neutral name, since a parameter may be called json or model_config.
                 default = ... if each.default is each.empty else each.default
                 given = default if isinstance(default, FieldInfo) else Field(default)
-                fields[f"p{index}"] = Annotated[hints[each.name], given, Field(alias=each.name)]
+                fields[f"p{index}"] = Annotated[hints[each.name], given], Field(alias=each.name)
             self.model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
         except (TypeError, ValueError, NameError, PydanticUserError) as error:
             raise ConfigError(f"{name} cannot be a tool: {error}") from error
