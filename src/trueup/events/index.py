@@ -137,26 +137,26 @@ class Index:
         return True
 
     def places(self, ids: Sequence[str]) -> dict[str, Place]:
-        query = "select ids.id, place from json_each(?1) join ids on ids.id = value and place < ?2"
+        query = "select ids.id, place from json_each(?) join ids on ids.id = value and place < ?"
         return dict(self._select(query, json.dumps(ids)))
 
     def thread(self, thread: str) -> list[Place]:
-        query = "select place from threads where thread = ?1 and place < ?2 order by place"
+        query = "select place from threads where thread = ? and place < ? order by place"
         return [place for (place,) in self._select(query, thread)]
 
     def totals(self, threads: Sequence[str]) -> list[tuple[str, int, float]]:
         return self._select(
-            "select thread, sum(runs), sum(cost) from json_each(?1) "
-            "join threads on thread = value and place < ?2 group by thread",
+            "select thread, sum(runs), sum(cost) from json_each(?) "
+            "join threads on thread = value and place < ? group by thread",
             json.dumps(threads),
         )
 
     def damage(self, start: Place, stop: Place) -> list[tuple[Place, int, str]]:
-        query = "select * from damage where place >= ?1 and place < min(?2, ?3) order by place"
+        query = "select * from damage where place >= ? and place < min(?, ?) order by place"
         return self._select(query, start, stop)
 
     def _select(self, query: str, *arguments: object) -> list[Any]:
-        """Rows that others have added beyond ``mark`` stay hidden, so that none counts twice."""
+        """The last placeholder is ``mark``: rows that others added beyond it would count twice."""
         if not self.mark.offset:
             return []
         try:
