@@ -1,5 +1,7 @@
 """What an agent step may do, on the real claude CLI against the stub."""
 
+import shutil
+
 import pytest
 
 from support.agent_clis import Claude
@@ -83,3 +85,18 @@ def test_under_replay_no_agent_goes_live_and_its_event_stays_pending(project, us
         project.consume(env={"TRUEUP_MODE": "replay"}, status=1)
     (status,) = project.log.status()
     assert (len(stub.requests), status.pending, status.started) == (0, 1, 0)
+
+
+@pytest.mark.parametrize("tools", [[], ["Grep"]])
+def test_a_session_in_a_shared_store_resumes_without_the_local_state(
+    project, use_stub, postgres, tools
+):
+    project.step({"agent": "claude", "tools": tools}, session={"resume_types": ["job.sent"]})
+    with MessagesStub([Reply("one"), Reply("two")]) as stub:
+        use_stub(stub)
+        for _ in range(2):
+            shutil.rmtree(project.folder / ".trueup", ignore_errors=True)
+            project.log.dispatch("job.sent", thread="task")
+            project.env.setdefault("TRUEUP_STORE", postgres.database())
+            project.consume()
+    assert [e.meta["resumed"] for e in project.events("job.done")] == ["history", "session"]

@@ -1,6 +1,9 @@
+import shutil
+
 import pytest
 
 from support.event_projects import eventually
+from support.postgres import PASSWORD, Postgres
 from support.provider_server import Fail, ProviderServer, Stall
 
 NUMBER = {"schema": {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}}
@@ -103,3 +106,34 @@ def test_a_malformed_key_or_address_fails_no_event(project, bad):
         assert next(iter(bad)) in project.consume(env=bad, status=1).stderr
         project.consume()
     assert project.payloads("job.done") == [{"text": "fine"}]
+
+
+@pytest.mark.parametrize("source", ["variable", "setting"])
+def test_consumers_of_two_logs_share_the_recordings_of_a_shared_store(project, postgres, source):
+    if source == "variable":
+        project.env["TRUEUP_STORE"] = postgres.database()
+    else:
+        project.env["PGPASSWORD"] = PASSWORD
+        url = postgres.database(password=False)
+        project.write("pyproject.toml", f'[tool.trueup]\nstore = "{url}"')
+    with ProviderServer(["fine"]) as server:
+        project.step(model(server), "Say it")
+        for _ in range(2):
+            project.path.unlink(missing_ok=True)
+            shutil.rmtree(project.folder / ".trueup", ignore_errors=True)
+            project.log.dispatch("job.sent")
+            project.consume()
+    (reply,) = project.events("job.done")
+    assert (reply.payload, reply.meta["cached"], len(server.seen)) == ({"text": "fine"}, True, 1)
+
+
+def test_a_store_that_refuses_or_goes_away_leaves_the_events_pending(project):
+    project.log.dispatch_many("job.sent", [1, 2, 3])
+    with Postgres() as postgres, ProviderServer(lambda seen: postgres.kill() or "fine") as server:
+        project.step(model(server), "Say {{.payload}}")
+        project.env |= {"TRUEUP_STORE": postgres.database(), "TRUEUP_STORE_PATIENCE": "1"}
+        wrong = {"TRUEUP_STORE": project.env["TRUEUP_STORE"].replace(PASSWORD, "wrong")}
+        assert "Cannot connect" in project.consume(env=wrong, status=9).stderr
+        assert "Cannot reach" in project.consume(status=9).stderr
+    (status,) = project.log.status()
+    assert (status.pending, status.failures, len(server.seen)) == (2, [], 1)

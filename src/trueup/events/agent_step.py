@@ -12,6 +12,7 @@ from trueup.events.file_step import FileStep
 from trueup.events.outcomes import CANNOT_START, is_doomed
 from trueup.result import Failed
 from trueup.runtime import is_guarded
+from trueup.store.address import shared_root
 
 if TYPE_CHECKING:
     from trueup.agents import AgentEvent, Session
@@ -94,6 +95,7 @@ class AgentStep(FileStep):
                 cwd=brief.cwd,
                 reads=[path for path in reads if os.path.isfile(path)] or None,
                 store=None if can_search else self.store,
+                receipts=shared_root(self.store),  # so its session is shared, recorded or not
                 timeout=file.timeout,
                 max_repairs=self.max_repairs(job),
                 budget=self.budget(job, context),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from trueup.events.filters import Patterns
 from trueup.events.handlers import inherited
 from trueup.events.outcomes import HALT, Answer
 from trueup.settings import state_folder
+from trueup.store.address import database_of, open_store
 from trueup.store.files import FileStore
 
 if TYPE_CHECKING:
@@ -26,17 +28,23 @@ if TYPE_CHECKING:
     from trueup.events.inbox import Job
     from trueup.events.workers import Context
     from trueup.result import Result
+    from trueup.store.protocol import Store
+
+_ANY_NAME = "probe"
 
 
 def step_for(file: ConsumerFile) -> FileStep:
-    """Raises ``BadConsumer`` if nothing says what runs it."""
+    """Raises ``BadConsumer`` if nothing says what runs it, and ``StoreError`` for a bad store."""
     from trueup.events import agent_step, command_step, model_step
 
     if file.kind is None:
         file.faults.add(("run",), NO_RUN)
         file.faults.stop_if_any()
     kinds = {"agent": agent_step.AgentStep, "command": command_step.CommandStep}
-    return kinds.get(file.kind or "", model_step.ModelStep)(file)
+    step = kinds.get(file.kind or "", model_step.ModelStep)(file)
+    if step.can_replay and database_of(step.store):
+        step.store.get(_ANY_NAME)  # or a wrong password would fail each event in turn
+    return step
 
 
 class FileStep:
@@ -49,9 +57,13 @@ class FileStep:
     def __init__(self, file: ConsumerFile) -> None:
         self.file = file
         self.resumes = Patterns(file.value("session", "resume_types", ())).match
-        recordings = file.settings.recordings
-        own = state_folder(file.settings.root)
-        self.store = FileStore(recordings or own / "recordings", private=recordings is None)
+
+    @cached_property
+    def store(self) -> Store:
+        settings = self.file.settings
+        if address := settings.address:
+            return open_store(address)
+        return FileStore(state_folder(settings.root) / "recordings", private=True)
 
     def ask(self, brief: Brief, job: Job, context: Context, meta: dict[str, Any]) -> Result[Any]:
         """Do the work. What it adds to ``meta`` goes into the reply."""

@@ -42,8 +42,9 @@ def _is_consumer(path: Path) -> bool:
 
 def _is_recording(path: Path) -> bool:
     with suppress(ConfigError):
-        if folder := load_settings().recordings:
-            return any(_is_same(above, folder) for above in path.parents)
+        settings = load_settings()
+        folders = filter(None, {settings.recordings, settings.address})  # a URL matches no path
+        return any(_is_same(above, folder) for folder in folders for above in path.parents)
     return False
 
 

@@ -19,6 +19,7 @@ from trueup.events.envelope import (
 from trueup.events.errors import LogError, StepFailed
 from trueup.events.ids import derived
 from trueup.events.processes import without_secrets
+from trueup.store.address import Unreachable
 
 if TYPE_CHECKING:
     from trueup.events.inbox import Job
@@ -128,7 +129,7 @@ def is_doomed(error: TrueupError) -> bool:
     """Whether every event would fail alike, as with a bad key."""
     if isinstance(error, ProviderError):
         return error.kind in ("auth", "permission", "quota", "not_found")
-    return isinstance(error, MissingKey | MissingExtra | CacheMiss | LogError)
+    return isinstance(error, MissingKey | MissingExtra | CacheMiss | LogError | Unreachable)
 
 
 def verdict(spec: Spec, job: Job, error: TrueupError) -> Literal["stop", "retry", "fail"]:
