@@ -13,24 +13,9 @@ StepFailed          its own        one event's step failed
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, TypeAlias
 
 from trueup.errors import ConfigError, StoreError, TrueupError
-
-Level: TypeAlias = Literal["error", "warning", "note"]
-
-
-class Finding(NamedTuple):
-    """Something wrong with a consumer file, or worth knowing about it."""
-
-    file: str
-    line: int
-    level: Level
-    code: str
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.level}: {self.message} [{self.code}]"
+from trueup.findings import Finding as Finding, Level as Level
 
 
 class BadEvent(ConfigError):

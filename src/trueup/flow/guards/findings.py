@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Literal, NamedTuple
 
+from trueup import findings
 from trueup.flow.errors import GraphError
 
-LEVELS: dict[str, Literal["error", "warning"]] = {
+LEVELS: dict[str, findings.Level] = {
     "import": "error",
     "graph": "error",
     "prompt-file": "error",
@@ -25,14 +25,10 @@ LEVELS: dict[str, Literal["error", "warning"]] = {
 WAIVABLE = ("raw-read", "raw-call", "retry-loop", "item-loop", "volatile-prompt", "raw-write")
 
 
-class Finding(NamedTuple):
-    """``code`` is the rule's name. The fields are those of a finding in a consumer file."""
+class Finding(findings.Finding):
+    """A rule that a workflow breaks. ``code`` is the rule's name."""
 
-    file: str
-    line: int
-    level: str
-    code: str
-    message: str
+    __slots__ = ()
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {self.code}: {self.message}"
