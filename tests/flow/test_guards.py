@@ -11,8 +11,8 @@ import pytest
 
 from support.flows import write
 from trueup import Dag, PromptRef, PromptSpec
-from trueup.flow import GraphError, guards
-from trueup.flow.guards import GuardError, GuardWarning
+from trueup.flow import GraphError
+from trueup.flow.guards import GuardError, GuardWarning, rings
 
 HEAD = """\
 import asyncio, functools, gzip, io, json, os, random, shutil, tempfile, time, uuid
@@ -404,7 +404,7 @@ def here(tmp_path, monkeypatch):
 
 
 def found_in(path):
-    with guards.inspecting() as at_registration:
+    with rings.inspecting() as at_registration:
         findings = runpy.run_path(str(path))["dag"].check()
     assert set(findings) == at_registration
     return {(finding.file, finding.line, finding.code) for finding in findings}

@@ -2,7 +2,7 @@
 
 from trueup.agents.claude import cli_invoker
 from trueup.agents.control import AgentEvent, Cancel
-from trueup.agents.errors import AgentError
+from trueup.agents.errors import AgentError, StagingError
 from trueup.agents.pi import pi_invoker
 from trueup.agents.protocol import AgentRequest, AgentResponse, Invoker
 from trueup.agents.sessions import Session
@@ -18,6 +18,7 @@ __all__ = [
     "Cancel",
     "Invoker",
     "Session",
+    "StagingError",
     "agent",
     "cli_invoker",
     "pi_invoker",

@@ -32,6 +32,12 @@ class AgentError(TrueupError):
         self.reason = reason
 
 
+class StagingError(TrueupError):
+    """What an agent left in its folder breaks the task's rules, so none of it is used."""
+
+    kind = "staging"
+
+
 def stored_error(kind: str, message: str) -> TrueupError:
     """The error that a recording or a receipt describes."""
     error: TrueupError

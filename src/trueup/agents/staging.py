@@ -12,19 +12,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from trueup.agents.errors import StagingError
 from trueup.agents.reads import fits
 from trueup.agents.slots import holding, try_lock
-from trueup.errors import TrueupError
 
 MAX_ENTRIES = 10_000  # files and folders that are looked at, beyond those that are allowed
 
 _PREFIX, _LOCKED = "trueup-stage-", "locked"
-
-
-class StagingError(TrueupError):
-    """What an agent left in its folder breaks the task's rules, so none of it is used."""
-
-    kind = "staging"
 
 
 class Harvest(NamedTuple):

@@ -12,7 +12,8 @@ from itertools import groupby
 from trueup import credentials
 from trueup.cli.workflows import dag_to_read
 from trueup.errors import ConfigError, TrueupError
-from trueup.flow import GraphError, guards, sources
+from trueup.flow import GraphError, sources
+from trueup.flow.guards import rings
 from trueup.flow.guards.findings import Finding, finding
 from trueup.settings import flow_file
 
@@ -27,7 +28,7 @@ def findings_of(flows: Iterable[tuple[str, str]]) -> list[Finding]:
 
 
 def _checked(flow: str) -> set[Finding]:
-    with guards.inspecting() as found:
+    with rings.inspecting() as found:
         try:
             found.update(dag_to_read(flow).check())
         except (TrueupError, SystemExit) as error:

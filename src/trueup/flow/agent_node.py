@@ -9,7 +9,9 @@ from typing import Any
 
 from trueup import runtime
 from trueup.agents import staging
+from trueup.agents.errors import StagingError
 from trueup.agents.sessions import Session
+from trueup.calls.fleet import off_the_loop
 from trueup.calls.io import BLOCKING, IO, SUSPENDING
 from trueup.errors import CacheMiss
 from trueup.flow import calling, outputs, publication, values
@@ -31,7 +33,7 @@ def perform(trace: Trace, work: object) -> Any:
     inputs = {name: _input(trace, name, content) for name, content in work.files.items()}
     step, result = _staged(trace, work, inputs, trace.forced)
     # A model's turns are each recorded as answers, even if what they came to was refused.
-    is_old_failure = result.cached and isinstance(result.error, staging.StagingError)
+    is_old_failure = result.cached and isinstance(result.error, StagingError)
     if is_old_failure and step.task.mode == "auto" and step.is_confined and step.scope is None:
         step, result = _staged(trace, work, inputs, True)
     value = result.unwrap()
@@ -53,7 +55,7 @@ def _input(trace: Trace, name: str, content: object) -> bytes:
     try:
         return trace.read(content)
     except (OSError, ValueError) as error:
-        raise staging.StagingError(
+        raise StagingError(
             f"Cannot stage {name!r} from {os.fspath(content)!r}: "
             f"{getattr(error, 'strerror', error)}. Give the Path of a file, from the root."
         ) from error
@@ -90,7 +92,8 @@ async def _outcome(step: StagedStep, io: IO, afresh: bool) -> Result[Any]:
     if task.mode == "refresh" or (afresh and task.mode == "auto"):
         # Once in a run: a resume must meet the same answer again.
         marker = f"logs/{sitting.run_id}/refreshed/{values.digest(trace.task.target)}"
-        task.mode = "auto" if sitting.state.read(marker) else "refresh"
+        is_fresh = await off_the_loop(io, sitting.state.store, sitting.state.read, marker)
+        task.mode = "auto" if is_fresh else "refresh"
     if task.caller is None:
         step.mode = "refresh" if is_effect and task.mode == "auto" else task.mode
     if sitting.dry:
@@ -100,7 +103,7 @@ async def _outcome(step: StagedStep, io: IO, afresh: bool) -> Result[Any]:
     else:
         result = await _noted(step, io)
     if marker and result.ok:
-        sitting.state.create(marker, True)
+        await off_the_loop(io, sitting.state.store, sitting.state.create, marker, True)
     return result
 
 

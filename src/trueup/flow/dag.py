@@ -13,16 +13,7 @@ from trueup.calls.caller import LLMCaller
 from trueup.calls.copies import share
 from trueup.calls.options import count
 from trueup.evidence import EvidencePolicy, Level, policy_of
-from trueup.flow import (
-    attachments,
-    checkpoints,
-    cleanup,
-    compare,
-    driver,
-    effects,
-    forecast,
-    guards,
-)
+from trueup.flow import attachments, checkpoints, cleanup, compare, driver, effects, forecast
 from trueup.flow.agent_setup import AgentNodeOptions, split_options
 from trueup.flow.classes import Classes
 from trueup.flow.declarations import Declarations
@@ -30,6 +21,7 @@ from trueup.flow.driver import Means
 from trueup.flow.entries import node_of
 from trueup.flow.errors import GraphError, RunChanged
 from trueup.flow.graph import Body, Node, NodeOptions, Ref
+from trueup.flow.guards import Finding, rings
 from trueup.flow.prepared import Flow, checked_params
 from trueup.flow.profile import Profile, declared_profile, run_profile
 from trueup.flow.run import Run, runs_of
@@ -200,7 +192,7 @@ class Dag:
                 f"{self.name!r} has no node {', '.join(gone)}. Undo that, or start a new run."
             )
         scope = asked["targets"], asked["force"], asked["params"]
-        with guards.starting(nodes):
+        with rings.starting(nodes):
             flow = Flow(run.flow, self.root, self.state, nodes, *scope)
         self.state.adopt_earlier()
         return driver.resume(flow, run, means)
@@ -222,9 +214,9 @@ class Dag:
         name = self._declared.name_of(target)
         return forecast.explain(self._flow(node_of(name), False, params), name)
 
-    def check(self) -> list[guards.Finding]:
+    def check(self) -> list[Finding]:
         """What ``trueup check`` finds in this workflow. No body runs."""
-        return guards.check(self._nodes())
+        return rings.check(self._nodes())
 
     def approve(self, run_id: str, name: str, data: object = True) -> None:
         """Answer a checkpoint. On ``resume``, ``ctx.checkpoint`` returns ``data``."""
@@ -292,5 +284,5 @@ class Dag:
         names = self._declared.names_of
         forced = list(nodes) if force is True else names(force or ())
         wanted = None if targets is None else names(targets)
-        with guards.starting(nodes):
+        with rings.starting(nodes):
             return Flow(self.name, self.root, self.state, nodes, wanted, forced, params)

@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from trueup.flow import graph, guards, values
+from trueup.flow import graph, values
 from trueup.flow.agent_setup import AgentSetup
 from trueup.flow.errors import GraphError
 from trueup.flow.graph import SUPPLIED, Body, Kind, Node, NodeOptions, Ref
+from trueup.flow.guards import rings
 from trueup.flow.prepared import checked_params
 
 F = TypeVar("F", bound=Body)
@@ -64,7 +65,7 @@ class Declarations:
             first = values.pack(start, f"The start of the scan {own!r}")
             shape = tuple(required), deps, self.prompt_folder, source, key, first
             graph.check_node(node := Node(own, kind, body, *shape, agent=agent, **given))
-            guards.registered(node)
+            rings.registered(node)
             self._add(node)
             self._optional[own] = optional
             return body

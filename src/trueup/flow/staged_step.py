@@ -11,11 +11,12 @@ from typing import Any
 from trueup import credentials
 from trueup.agents import staging
 from trueup.agents.control import Cancel
+from trueup.agents.errors import StagingError
 from trueup.agents.project import Project
 from trueup.agents.sessions import Session
 from trueup.agents.slots import fleet_slot, holding, take_slot
 from trueup.agents.staged_tools import file_tools
-from trueup.agents.staging import Harvest, StagingError
+from trueup.agents.staging import Harvest
 from trueup.agents.step import AgentStep
 from trueup.agents.task import Task
 from trueup.calls.caller import LLMCaller
@@ -219,13 +220,13 @@ class StagedStep(AgentStep[Any]):
         self.collected, self.files = dict(collected), files
         return True
 
-    async def _answer(self, key: Key, exchange: Exchange, attempts: Any = None) -> Ok[Any] | None:
+    async def _answer(self, key: Key, exchange: Exchange, data: bytes = b"") -> Ok[Any] | None:
         """An answer counts only together with its files."""
         own = self.accepted, self.collected, self.files
         is_whole = exchange.accepted is not None and self.take_files(
             (exchange.details or {}).get("files", {})
         )
-        found = await super()._answer(key, exchange, attempts) if is_whole else None
+        found = await super()._answer(key, exchange, data) if is_whole else None
         # A refresh looks at the old answer only to replace it.
         if found is None or self.mode == "refresh":
             self.accepted, self.collected, self.files = own
