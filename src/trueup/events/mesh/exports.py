@@ -14,9 +14,8 @@ from trueup.events.errors import BadEvent
 from trueup.events.ids import derived, member_key, reply_id
 from trueup.events.lines import CHUNK, Mark
 from trueup.events.mesh import streams, wire
-from trueup.events.mesh.link import Link, Lost
+from trueup.events.mesh.link import GATHER, Link, Lost
 from trueup.events.mesh.progress import Memo, report
-from trueup.events.reading import IDLE_POLL, POLL
 from trueup.events.spec import registered
 
 if TYPE_CHECKING:
@@ -95,11 +94,11 @@ class Exporter:
             return journal.scan(era, mark)
 
         while True:
-            end, pause = journal.log.end(), POLL
+            end = journal.log.end()
             if (step := await asyncio.to_thread(more)) is None:
                 return
             await self._send(step[0], {})
-            is_idle = step[1] == mark
+            is_at_end = step[1] == mark or step[1].offset >= end[1]
             self._mark = mark = step[1]
             self._is_refill &= mark.offset < journal.mark.offset
             self._memo.save(
@@ -109,8 +108,9 @@ class Exporter:
                 proof=self._proof,
                 refill=self._is_refill,
             )
-            while is_idle and journal.log.end() == end:
-                await asyncio.sleep(pause := min(pause * 1.25, IDLE_POLL))
+            while is_at_end:
+                await asyncio.sleep(GATHER)
+                is_at_end = journal.log.end() == end
 
     async def _send_segment(self, path: Path) -> None:
         """What was archived before it was sent, or before the server lost it, still goes out."""

@@ -13,7 +13,7 @@ from trueup.events.ids import derived
 from trueup.events.journal import logger
 from trueup.events.lines import Mark
 from trueup.events.mesh import wire
-from trueup.events.mesh.link import SECOND, Link, Lost, Puller
+from trueup.events.mesh.link import GATHER, SECOND, Link, Lost, Puller
 from trueup.events.mesh.progress import Memo, report
 from trueup.events.mesh.streams import ALL
 
@@ -76,6 +76,8 @@ class Importer:
                     raise Lost("A message from the server went missing.")
                 expected += 1
             await asyncio.to_thread(self._take, messages)
+            if messages and not messages[-1].metadata.num_pending:
+                await asyncio.sleep(GATHER)
 
     def _take(self, messages: list[Msg]) -> None:
         journal, now = self._journal, time.monotonic()

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from nats.aio.subscription import Subscription
 
 RETRY = 0.5  # seconds between attempts to connect
+GATHER = 0.05  # after a batch: a line costs several times as much alone as it does with others
 SECOND = 10**9
 _OLDEST = (2, 10, 23)
 _PAYLOAD = 8_000_000  # the largest event, in the base64 of a lookup's answer, with room to spare
