@@ -51,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     parser = _program_parser() if arguments is None else build_parser(arguments[:1])
-    options = parser.parse_args(arguments)
+    options = _parse(parser, arguments)
     try:
         status: int = options.run(options)
         sys.stdout.flush()
@@ -86,8 +86,19 @@ def build_parser(loaded: Sequence[str]) -> argparse.ArgumentParser:
             module = import_module(f"trueup.cli.{name}")
             command.description = module.__doc__
             module.add_arguments(command)
-            command.set_defaults(run=module.run)
+            command.set_defaults(run=module.run, refuse=command.error)
     return parser
+
+
+def _parse(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> argparse.Namespace:
+    if not (sys.argv[1:] if arguments is None else arguments):
+        parser.exit(2, parser.format_help())
+    options, rest = parser.parse_known_args(arguments)
+    if rest == ["-"] and "prompt" in options:  # argparse takes a prompt's parts only side by side
+        options.prompt = [*options.prompt, "-"]
+    elif rest:  # with the command's own usage, where argparse would show the program's
+        options.refuse(f"unrecognized arguments: {' '.join(rest)}")
+    return options
 
 
 def _program_parser() -> argparse.ArgumentParser:

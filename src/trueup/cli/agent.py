@@ -52,15 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--bin", metavar="PATH", help="the agent's program (default: found on PATH)")
     add("--pi-version", metavar="X.Y.Z", help="the exact version of Pi to accept")
     add("-m", "--model", help="default: the CLI's own")
-    add(
-        "-a",
-        "--attach",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="FILE",
-        help="send a file with the prompt; may be repeated",
-    )
+    inputs.add_attach(parser)
     add("--system", metavar="TEXT", help="added to the agent's own system prompt")
     add("--cwd", metavar="DIR", help="the agent's folder (default: this one)")
     add("--env", action="append", default=[], metavar="NAME[=VALUE]", help="pass a credential on")

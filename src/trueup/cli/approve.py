@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import argparse
 
-from trueup.cli import workflows
+from trueup.cli import standing, workflows
 from trueup.cli.output import inert, print_json
 from trueup.flow import checkpoints
 
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     found = workflows.find_run(workflows.load_state(options), options.run_id)
     names = [checkpoints.approve(found, name, options.data) for name in options.name]
-    commands = list(workflows.next_commands(found, options.flow))
+    commands = list(standing.next_commands(found, options.flow))
     if options.json:
         answered = {"name": names[0], "names": names, "data": options.data}
         print_json({"run_id": found.run_id, **answered, "next": commands})

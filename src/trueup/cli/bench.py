@@ -16,7 +16,7 @@ import os
 from pathlib import Path
 
 from trueup.calls.budget import Budget
-from trueup.cli import workflows
+from trueup.cli import standing, workflows
 from trueup.cli.output import print_json
 from trueup.errors import ConfigError
 from trueup.evals import bench
@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
     is_capped = options.usd is not None or options.tokens is not None
     budget = Budget(options.usd, options.tokens) if is_capped else None
     with workflows.user_output(options):
-        found = vars(workflows._module(options.experiment))
+        found = vars(workflows.load_module(options.experiment))
         if absent := [name for name in NEEDED if name not in found]:
             raise ConfigError(f"{options.experiment} must set {' and '.join(absent)}.")
         variants, examples, metric = (found[name] for name in NEEDED)
@@ -69,7 +69,7 @@ def run(options: argparse.Namespace) -> int:
         is_scored = any(cell.variant == name and cell.status == "scored" for cell in report.cells)
         if summary.metric_failures and not is_scored:
             raise ConfigError(f"The metric failed on every output of {name!r}. See the notes.")
-    return 0 if report.is_complete else workflows.EXIT["pending"]
+    return 0 if report.is_complete else standing.EXIT["pending"]
 
 
 def _same(file: Path, other: str | Path) -> bool:

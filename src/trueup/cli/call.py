@@ -10,6 +10,7 @@ Exit status: 2 bad input or no key, 3 no valid reply, 4 truncated, 5 refused,
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -34,15 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs.add_output(parser)
     add = parser.add_argument
     add("-m", "--model", help="provider/name (default: model under [tool.trueup])")
-    add(
-        "-a",
-        "--attach",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="FILE",
-        help="send a file with the prompt; may be repeated",
-    )
+    inputs.add_attach(parser)
     add("--system", metavar="TEXT", help="the system prompt")
     add("--lesson", dest="lessons", action="append", metavar="TEXT", help="standing advice")
     add("--base-url", metavar="URL", help="another server; it gets no key unless --api-key-env")
@@ -67,6 +60,7 @@ def run(options: argparse.Namespace) -> int:
     target = None if options.schema is None else target_for(inputs.load_output(options.schema))
     contract: Contract[Any] = TextContract(None) if target is None else TypedContract(target, None)
     given = {name: vars(options)[name] for name in _OPTIONS if vars(options)[name] is not None}
+    _refuse_file_names(options)
     plan = Plan(_caller(options), contract, "default", given)
     call = plan.call([*inputs.read_prompt(options.prompt), *options.attach])
     with warnings.catch_warnings(record=True) as caught:
@@ -81,6 +75,16 @@ def run(options: argparse.Namespace) -> int:
     elif result.ok:
         print(inert(result.value) if sys.stdout.isatty() else result.value)
     return 0 if result.ok else report(result.error)
+
+
+def _refuse_file_names(options: argparse.Namespace) -> None:
+    """A model that is shown only a file's name invents the content."""
+    for part in options.prompt:
+        if Path(part).suffix and os.path.isfile(part) and Path(part) not in options.attach:
+            raise ConfigError(
+                f"{part} is a file, and the model would get only its name. Send it with "
+                f"--attach {part}. To send just the name, quote it with the rest of the prompt."
+            )
 
 
 def _caller(options: argparse.Namespace) -> LLMCaller:

@@ -41,7 +41,8 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-c", "--config", type=Path, required=True, metavar="FILE", help="the consumer file")
+    file = "the consumer file"
+    add("-c", "--config", action="append", type=Path, required=True, metavar="FILE", help=file)
     add("--once", action="store_true", help="exit when no matching event is left")
     add("--flush", action="store_true", help="with --once, also close open joins and windows")
     add("--dry-run", action="store_true", help="print the prompt of each pending event")
@@ -53,7 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.flush and not (options.once or options.dry_run):
         raise ConfigError("--flush goes with --once.")
-    file = load(options.config)
+    if len(options.config) > 1:
+        raise ConfigError("Give one --config. Each consumer has a `trueup consume` of its own.")
+    file = load(options.config[0])
     if options.dry_run:
         return _dry_run(file, logs.log_of(options, must_exist=True), options.flush)
     name, step, log = file.spec.name, step_for(file), logs.log_of(options)

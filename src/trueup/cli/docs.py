@@ -2,7 +2,7 @@
 
   trueup docs tutorial
   trueup docs api#Dag
-  trueup docs --find "outcome unknown"
+  trueup docs --find outcome unknown
 
 Exit status 1 means that --find found nothing.
 """
@@ -30,12 +30,13 @@ class Line(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("page", nargs="?", metavar="PAGE[#SECTION]", help="default: list the pages")
-    add("-f", "--find", metavar="WORDS", help="print the lines that hold every word, in any case")
+    finds = "print the lines that hold every word, in any case"
+    add("-f", "--find", nargs="+", metavar="WORDS", help=finds)
 
 
 def run(options: argparse.Namespace) -> int:
     if options.find is not None:
-        return _find(options.find, [options.page] if options.page else list(_pages()))
+        return _find(" ".join(options.find), [options.page] if options.page else list(_pages()))
     if options.page:
         print(read_page(options.page), end="")
     else:
@@ -77,6 +78,8 @@ def _around(text: str, word: str) -> str:
 def _lines(place: str) -> list[Line]:
     name, _, section = place.partition("#")
     pages = _pages()
+    if "examples" in Path(name).parts:
+        raise ConfigError("The examples are in trueup's repository, and are not installed.")
     if (page := pages.get(name.lower().removeprefix("docs/").removesuffix(".md"))) is None:
         raise ConfigError(
             f"There is no page {name!r}. The pages are: {', '.join(pages)}. "
@@ -86,7 +89,10 @@ def _lines(place: str) -> list[Line]:
     chosen = [line for line in lines if not section or anchor(section) in line.headings]
     if not chosen:
         known = dict.fromkeys(heading for line in lines for heading in line.headings[1:])
-        raise ConfigError(f"{page.stem} has no section {section!r}. It has: {', '.join(known)}.")
+        raise ConfigError(
+            f"{page.stem} has no section {section!r}. Try `trueup docs {page.stem} --find "
+            f"{section}`, or one of: {', '.join(known)}."
+        )
     return chosen
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from trueup.bounded import read_bounded
 from trueup.errors import ConfigError
-from trueup.settings import load_settings
+from trueup.settings import STATE, load_settings, project_root
 from trueup.store.address import open_store
 from trueup.store.files import FileStore
 from trueup.store.protocol import Store
@@ -24,6 +24,8 @@ MAX_INPUT = 100 << 20
 MAX_SCHEMA = 16 << 20
 PIPE_PATIENCE = 3.0
 TEST_RECORDINGS = "tests/recordings"
+_SHAPING = {"type", "properties", "required", "items", "prefixItems", "enum", "const", "$ref"}
+_SHAPING |= {"anyOf", "oneOf", "allOf", "not", "if", "additionalProperties", "patternProperties"}
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -35,11 +37,23 @@ def add_prompt(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_attach(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-a",
+        "--attach",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="send a file with the prompt; may be repeated",
+    )
+
+
 def read_prompt(parts: list[str]) -> list[str]:
     if not parts and sys.stdin.isatty():
         raise ConfigError("Give a prompt as an argument, or pipe it in.")
     _refuse_unread_input(parts)
-    return [_decoded(_standard_input(), "standard input") if p == "-" else p for p in parts or "-"]
+    return [_standard_input() if part == "-" else part for part in parts or "-"]
 
 
 def _refuse_unread_input(parts: list[str]) -> None:
@@ -64,16 +78,24 @@ def load_output(spec: str) -> Any:
     where, colon, name = spec.rpartition(":")
     if colon and name.isidentifier() and not os.path.exists(spec):
         return _import(where, name)
+    if spec.endswith(".py"):
+        raise ConfigError(f"Name the type too, as in --schema {spec}:Verdict.")
     try:
         schema = json.loads(_decoded(read_bounded(spec, MAX_SCHEMA), spec))
     except OSError as error:
         raise ConfigError(
-            f"Cannot read the schema {spec}: {error.strerror}. Give a file or module:Type."
+            f"Cannot read the schema {spec}: {error.strerror}. "
+            "Give a JSON Schema file, file.py:Type or module:Type."
         ) from error
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{spec} is not valid JSON: {error}") from error
     if not isinstance(schema, dict):
         raise ConfigError(f"{spec} is not a JSON Schema, which is a JSON object.")
+    if schema and not schema.keys() & _SHAPING:
+        raise ConfigError(
+            f"{spec} names no type, so any reply would pass. A JSON Schema reads as in "
+            '{"type": "object", "properties": {"score": {"type": "integer"}}}.'
+        )
     return schema
 
 
@@ -95,8 +117,18 @@ def existing_store(given: str | None) -> Store:
     else:
         store = open_store(given)
     if isinstance(store, FileStore) and not os.path.isdir(store.path):
-        raise ConfigError(f"There is no folder {store}. Name the recordings with --cache-dir.")
+        found = " or ".join(f"--cache-dir {folder}" for folder in usual_folders())
+        raise ConfigError(
+            f"There is no folder {store}. Name the recordings with {found or '--cache-dir'}."
+        )
     return store
+
+
+def usual_folders() -> list[str]:
+    """Those that exist, of the folders where recordings tend to be."""
+    root = project_root()
+    folders = (root / name for name in (TEST_RECORDINGS, "recordings", f"{STATE}/recordings"))
+    return [os.path.relpath(folder) for folder in folders if folder.is_dir()]
 
 
 def duration(text: str) -> float:
@@ -106,11 +138,14 @@ def duration(text: str) -> float:
     return float(match[1]) * _UNITS[match[2]]
 
 
-def _standard_input() -> bytes:
+def _standard_input() -> str:
     data = sys.stdin.buffer.read(MAX_INPUT + 1)
     if len(data) > MAX_INPUT:
         raise ConfigError(f"Standard input is larger than {MAX_INPUT >> 20} MiB.")
-    return data
+    # An empty pipe is most often a command that failed, and a model would answer all the same.
+    if not (text := _decoded(data, "standard input")).strip():
+        raise ConfigError("Standard input is empty, so nothing was sent. Check what feeds it.")
+    return text
 
 
 def _input_is_waiting() -> bool:

@@ -21,6 +21,7 @@ from pathlib import Path
 from trueup.cli import inputs, logs, subjects, workflows
 from trueup.cli.output import inert
 from trueup.errors import ConfigError, StoreError
+from trueup.flow.run import run_ids
 from trueup.report.folders import report_recordings
 from trueup.report.logs import report_log
 from trueup.report.runs import report_run, report_runs
@@ -78,10 +79,19 @@ def _page(words: list[str], stores: list[Store], url: str | None) -> str:
         settings = load_settings(Path(places[0]).parent if is_file else None)
         folder = settings.recordings or state_folder(settings.root) / "recordings"
         return report_log(log, [*stores, FileStore(folder)])
+    if not words and not run_ids(state := workflows.state_at(url)):
+        raise ConfigError(f"There are no runs in {state.store}. {_other_subjects()}")
     dag, runs = subjects.find([*words, *filter(None, [url])], most=2, needs_run=True)
     if dag and dag.caller and dag.caller.store is not None:
         stores = [*stores, dag.caller.store]
     return report_run(runs[0], stores) if len(runs) == 1 else report_runs(runs[0], runs[1], stores)
+
+
+def _other_subjects() -> str:
+    found = [*filter(os.path.isfile, ["events.jsonl"]), *inputs.usual_folders()]
+    if found:
+        return f"Try {' or '.join(f'`trueup report {place}`' for place in found)}."
+    return "Start one with `trueup run`, or name a folder of recordings or an event log."
 
 
 def _is_store(word: str) -> bool:

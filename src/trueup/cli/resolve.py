@@ -14,7 +14,7 @@ from __future__ import annotations
 import argparse
 import shlex
 
-from trueup.cli import workflows
+from trueup.cli import standing, workflows
 from trueup.cli.output import inert, print_json
 from trueup.errors import ConfigError
 from trueup.flow import effects
@@ -47,12 +47,12 @@ def run(options: argparse.Namespace) -> int:
     if len(named) != 1 or (options.run_id and not options.target):
         raise ConfigError("Name one thing to settle: RUN TARGET, --once KEY or --key KEY.")
     if not options.action:
-        raise ConfigError(f"Say what became of it, with {workflows.DECISION}.")
+        raise ConfigError(f"Say what became of it, with {standing.DECISION}.")
     commands = []
     if options.run_id:
         found = workflows.find_run(state, options.run_id)
         receipt = effects.resolve(state, found.run_id, options.target, *decision)
-        commands = list(workflows.next_commands(found, options.flow))[-1:]
+        commands = list(standing.next_commands(found, options.flow))[-1:]
     else:
         receipt = effects.settle(state, options.key or f"{effects.ONCE}{options.once}", *decision)
     if options.json:
@@ -70,7 +70,7 @@ def _list(state: State, options: argparse.Namespace) -> int:
         flow = f" --store {shlex.quote(str(state.store))}"
     state.adopt_earlier()
     unknown = sorted(filter(effects.is_unknown, state.receipts), key=_began)
-    commands = [f"trueup resolve {_address(r)}{flow} {workflows.DECISION}" for r in unknown]
+    commands = [f"trueup resolve {_address(r)}{flow} {standing.DECISION}" for r in unknown]
     pairs = list(zip(unknown, commands, strict=True))
     if options.json:
         print_json(

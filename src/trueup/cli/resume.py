@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import argparse
 
-from trueup.cli import workflows
+from trueup.cli import standing, workflows
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,4 +19,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     dag = workflows.load_dag(options)
     run_id = workflows.find_run(dag.state, options.run_id, dag.name).run_id
-    return workflows.carry_out(dag, options, lambda: dag.resume(run_id, workers=options.workers))
+    return standing.carry_out(dag, options, lambda: dag.resume(run_id, workers=options.workers))

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import argparse
 
-from trueup.cli import workflows
+from trueup.cli import standing, workflows
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     dag, params = workflows.load_dag(options), dict(options.param)
-    return workflows.carry_out(
+    return standing.carry_out(
         dag,
         options,
         lambda: dag.run(

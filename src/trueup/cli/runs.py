@@ -8,7 +8,7 @@ from collections import Counter
 from typing import Any
 
 from trueup.calls.progress import spend
-from trueup.cli import workflows
+from trueup.cli import standing, workflows
 from trueup.cli.output import inert, print_json, print_table
 from trueup.errors import StoreError
 from trueup.flow.entries import node_of, usage_of
@@ -28,13 +28,13 @@ def run(options: argparse.Namespace) -> int:
         if not options.json:
             print_table([("NODE", "STATUS", "ITEMS", "CALLS", "REPLAYED", "SPENT"), *_nodes(found)])
             print()
-        workflows.show(found, options)
+        standing.show(found, options)
         return 0
     rows = []
     for run_id in run_ids(state)[: max(options.n, 0)]:
         try:
             found = Run(state, run_id)
-            rows.append((workflows.headline(found), spend(found.usage)))
+            rows.append((standing.headline(found), spend(found.usage)))
         except StoreError as error:
             print(inert(str(error)), file=sys.stderr)
     if options.json:
