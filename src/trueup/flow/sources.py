@@ -6,6 +6,7 @@ import ast
 import os
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -14,6 +15,7 @@ from types import ModuleType
 from typing import TypeGuard
 
 from trueup.flow.values import digest
+from trueup.runtime import ForkSafe
 
 _OWN = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
@@ -63,10 +65,24 @@ def digests(files: Iterable[str], root: Path) -> dict[str, str | None]:
     return found
 
 
+class _Parser(ForkSafe):
+    """One thread at a time: Python 3.11 raises ``SystemError`` if two meet in ``ast.parse``."""
+
+    def _start_afresh(self) -> None:
+        self._lock = threading.RLock()
+
+    def __call__(self, source: str | bytes, file: str = "<unknown>") -> ast.Module:
+        with self._lock:
+            return ast.parse(source, file)
+
+
+parse = _Parser()
+
+
 @lru_cache(maxsize=2048)
 def _tree(source: bytes) -> str:
     with suppress(SyntaxError, ValueError, RecursionError):
-        source = ast.dump(ast.parse(source)).encode(errors="surrogatepass")
+        source = ast.dump(parse(source)).encode(errors="surrogatepass")
     return digest(source)[:32]
 
 

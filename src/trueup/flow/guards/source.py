@@ -15,6 +15,7 @@ from types import CodeType
 from typing import TypeAlias
 
 from trueup.flow.guards.findings import WAIVABLE
+from trueup.flow.sources import parse
 
 Def: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Bindings: TypeAlias = dict[str, list[ast.AST]]
@@ -26,7 +27,7 @@ _FORM = "Write `# trueup: allow RULE: reason`"
 
 class Source:
     def __init__(self, file: str, text: str) -> None:
-        self.file, self.tree = file, ast.parse(text, file)
+        self.file, self.tree = file, parse(text, file)
         self.rebound: set[str] = set()  # by `global` or `nonlocal`, so at a time unknown
         self.seeds = bool(re.search(r"\bseed\([^)]", text))  # a random generator, perhaps
         self.bad_waivers: list[tuple[int, str]] = []
