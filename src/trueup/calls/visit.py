@@ -37,6 +37,10 @@ class Trip(Protocol):
         """The driver's caller, for one that this worker made by importing a module."""
         ...
 
+    def is_foreign(self, model: type) -> bool:
+        """Whether the class came to this worker with another trip."""
+        ...
+
 
 class Visit:
     """One batch of a trip. ``payer`` names the item in hand, the same each time that it is run."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from trueup.calls.visit import current_visit
 from trueup.flow.fingerprint import reached
 from trueup.flow.values import ESCAPED, MODEL, Packed, Tag, tag_of, unpack
 
@@ -52,6 +53,8 @@ class Classes:
     def _find(self, name: str) -> Tag | None:
         named = (model for model in _models(BaseModel) if f":{model.__qualname__}:" in name)
         models = {model for model in named if tag_of(model) == name}
+        if visit := current_visit.get():
+            models = {model for model in models if not visit.trip.is_foreign(model)}
         if len(models) > 1:
             models = {model for model in reached(self._bodies) if model in models}
         return tag_of(models.pop()) if len(models) == 1 else None

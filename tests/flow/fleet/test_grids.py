@@ -90,7 +90,7 @@ def test_an_experiments_budget_holds_within_cells(cluster, server, url, on_dask)
 
 def test_an_experiments_budget_with_no_shared_store_is_refused(cluster, server):
     variants = [Variant("a", counted(caller_of(server)))]
-    with pytest.raises(ConfigError, match="cannot hold across processes"):
+    with pytest.raises(ConfigError, match=r"cannot hold across processes.*outside the"):
         bench(variants, EXAMPLES, exact, executor=cluster.executor, budget=Budget(tokens=500))
 
 

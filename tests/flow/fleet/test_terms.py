@@ -12,7 +12,7 @@ import pytest
 from support.fleet import Tap, caller_of, mapping, note, noted, until
 from support.flows import write
 from support.postgres import PASSWORD
-from trueup import ConfigError, Dag, FileStore, cli_invoker
+from trueup import ConfigError, Dag, FileStore, LLMCaller, cli_invoker
 from trueup.calls import modes
 from trueup.flow.fleet import on_dask
 
@@ -120,6 +120,22 @@ def test_a_worker_without_the_key_says_so(cluster, server, url, monkeypatch):
     caller = caller_of(server, url, {"api_key_env": "DRIVER_API_KEY"})
     run = mapping(caller, "a", lambda item, ctx: ctx.call(item)).run(executor=cluster.executor)
     assert re.search("Set DRIVER_API_KEY.*worker tcp", run.failures["each@0"]["message"])
+
+
+def test_a_worker_that_would_pass_the_drivers_gateway_is_refused(cluster, server, url, monkeypatch):
+    def run(caller, executor=cluster.executor):
+        return mapping(caller, "a", lambda item: item).run(executor=executor)
+
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+    with pytest.raises(ConfigError, match=r"has no OPENAI_BASE_URL.*api\.openai\.com"):
+        run(LLMCaller("openai/m", store=url))
+    assert run(caller_of(server, url)).status == "done"  # with a base_url, and no key for those
+    with joined(cluster, PGPASSWORD=PASSWORD, OPENAI_BASE_URL=server.url) as worker:
+        only = cluster.client.get_executor(workers=[worker.address])
+        assert run(LLMCaller("openai/m", store=url), only).status == "done"
+    with joined(cluster, ANTHROPIC_API_KEY="dummy"), pytest.raises(ConfigError, match="ANTHROPIC"):
+        run(None)
 
 
 def test_a_store_that_the_workers_do_not_share_is_refused(cluster, server, tmp_path):

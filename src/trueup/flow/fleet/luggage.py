@@ -5,13 +5,15 @@ from __future__ import annotations
 import pickle
 
 from trueup.calls.copies import OnePerProcess, refuse_unshared, share
-from trueup.errors import TrueupError
+from trueup.errors import ConfigError, TrueupError
 from trueup.flow.fleet.crew import Cargo, FleetError
 from trueup.flow.fleet.parcels import CodePacker, Packer, Unpacker
 from trueup.flow.fleet.secrets import Secrets
 from trueup.flow.fleet.terms import Marks, Surroundings, Terms, Twin, module_callers
 from trueup.flow.fleet.worker import Reply, Trip
 from trueup.store.protocol import Store
+
+_WHERE = "Make that caller, or a PostgresStore, outside the functions, where the driver finds it."
 
 
 class Luggage:
@@ -38,7 +40,10 @@ class Luggage:
         if loose := [control for control in controls if not control.is_shared]:
             for store in packer.stores:  # an experiment's budget, or an agent's
                 share(store, *loose)
-            refuse_unshared(*loose)
+            try:
+                refuse_unshared(*loose)
+            except ConfigError as error:
+                raise FleetError(f"{error} {_WHERE}") from None
             packer, twins = self._begun(things, is_code)
         things = [*things, *packer.met]
         terms = Terms.of(packer, twins, self.marks, self._spare)

@@ -84,7 +84,7 @@ class DaskCrew(Crew):
         self._send(self._luggage.first(cargo))
         worker.TRIPS[self._name] = self._luggage.trip
         if not self._threads:
-            log.warning("Waiting for workers: the Dask cluster has none.")
+            self._say_idle()
         elif not self._options.get("resources"):  # else only some of them are meant
             self._finish(self._greet())
 
@@ -179,7 +179,14 @@ class DaskCrew(Crew):
                 for address, each in facts
                 if {address, address.partition("://")[2], each["name"], each["host"]} & {*names}
             }
+        if self._threads and not everyone:
+            self._say_idle()
         self._threads, self._silence = everyone, 0.0
+
+    def _say_idle(self) -> None:
+        named = self._options.get("workers")
+        which = "" if named is None else f" of the executor's workers={named!r}"
+        log.warning("Waiting for workers: the Dask cluster has none%s. Start one.", which)
 
     async def _follow_threads(self) -> None:
         while True:

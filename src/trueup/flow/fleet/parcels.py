@@ -8,12 +8,15 @@ from __future__ import annotations
 import io
 import os
 import pickle
+import typing
 from collections.abc import Callable
+from functools import lru_cache, partial
 from operator import getitem
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, TypeAlias
+from typing import Any, NewType, TypeAlias
 
 from pydantic import BaseModel
+from typing_extensions import TypeAliasType
 
 from trueup.calls.caller import LLMCaller
 from trueup.calls.copies import OnePerProcess
@@ -25,6 +28,7 @@ from trueup.flow.dag import Dag
 from trueup.flow.fleet.secrets import Secrets, from_environment
 from trueup.flow.job import Outcome, Task
 from trueup.flow.state import Folder, State
+from trueup.transports.settings import Settings
 from trueup.usage import Line, Usage
 
 cloudpickle = require("dask", "cloudpickle")
@@ -33,6 +37,9 @@ Place: TypeAlias = tuple[int, int]  # a parcel's number, and an index into its t
 
 _KEPT = (LLMCaller, Meter, OnePerProcess, Dag, State)
 _PLAIN = {Task, Outcome, values.Tag, Line}  # there are several for each item
+_CACHED = type(lru_cache(print))
+# These pickle as their names, even where no worker can import them.
+_NAMED = {_CACHED, NewType, TypeAliasType, getattr(typing, "TypeAliasType", TypeAliasType)}
 
 
 class Relay(Meter):
@@ -59,6 +66,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc,name-defined]
         self.met: list[Any] = []
         self.code: list[Any] = []  # functions and classes
         self.imported: list[FunctionType] = []  # the project's functions that go by name
+        self.providers: set[str] = set()  # those of its aliases that the environment can move
         super().__init__(self.file)
 
     @property
@@ -82,6 +90,10 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc,name-defined]
             return self._function(thing)
         if kind is CodeType:
             return _named, (*cloudpickle.Pickler.dispatch_table[CodeType](thing), thing.co_filename)
+        if kind in _NAMED and _is_unimportable(thing):
+            return _remade(thing)
+        if kind is Settings and not thing.base_url:
+            self.providers |= {model.partition("/")[0] for model in thing.aliases.values()}
         if thing is os.environ:
             return _environ, ()
         if _stays_one(kind):
@@ -110,6 +122,9 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc,name-defined]
             return reduced
         self.met.append(cls)
         make, arguments, state, *rest, restore = reduced
+        if self.secrets:
+            # Without its id each trip gets a new class, of which a worker has cached nothing.
+            arguments = *arguments[:-2], None, arguments[-1]
         if issubclass(cls, BaseModel) and cls.__pydantic_complete__:
             # All the locals of the function that defined it, which it no longer needs.
             state[0].pop("__pydantic_parent_namespace__", None)
@@ -142,10 +157,32 @@ class Unpacker(pickle.Unpickler):
 
 def is_imported_module(module: ModuleType) -> bool:
     """Whether it is the project's, and its contents go by name, for a worker to import."""
-    if not sources.project_file(module) or module.__name__ in ("__main__", "__mp_main__"):
-        return False
-    by_value = cloudpickle.list_registry_pickle_by_value()
-    return not any(f"{module.__name__}.".startswith(f"{name}.") for name in by_value)
+    return bool(sources.project_file(module)) and not _goes_whole(module.__name__)
+
+
+def _goes_whole(module: str) -> bool:
+    whole = "__main__", "__mp_main__", *cloudpickle.list_registry_pickle_by_value()
+    return any(f"{module}.".startswith(f"{name}.") for name in whole)
+
+
+def _is_unimportable(thing: Any) -> bool:
+    return _goes_whole(thing.__module__) or "<" in getattr(thing, "__qualname__", "")
+
+
+def _remade(thing: Any) -> tuple[Any, ...]:
+    """One of ``_NAMED``, by its parts. A cache starts empty on each worker."""
+    if type(thing) is _CACHED:
+        return _cached, (thing.__wrapped__, thing.cache_parameters())
+    if type(thing) is NewType:
+        return NewType, (thing.__name__, thing.__supertype__)
+    return partial(type(thing), type_params=thing.__type_params__), (
+        thing.__name__,
+        thing.__value__,
+    )
+
+
+def _cached(function: Callable[..., object], parameters: dict[str, Any]) -> object:
+    return lru_cache(**parameters)(function)
 
 
 def _is_store(kind: type) -> bool:

@@ -26,6 +26,7 @@ from trueup.flow.state import State
 from trueup.settings import project_root, state_folder
 from trueup.store.files import FileStore
 from trueup.store.protocol import Store
+from trueup.transports.providers import PROVIDERS, own_url
 
 Twin: TypeAlias = tuple[str, str, LLMCaller]  # a module, a name in it, and the driver's caller
 
@@ -72,12 +73,17 @@ class Marks:
 
 @dataclass
 class Terms:
-    """Those of one parcel. ``twins`` are the callers that its code finds in imported modules."""
+    """Those of one parcel. ``twins`` are the callers that its code finds in imported modules.
+
+    ``moved`` are the providers whose address the driver's environment sets, each with whether an
+    alias names it.
+    """
 
     mark: str
     stores: list[Store]
     fingerprints: list[tuple[Any, str]]
     twins: list[Twin]
+    moved: dict[str, bool]
 
     @classmethod
     def of(cls, packer: Packer, twins: list[Twin], marks: Marks, spare: Store | None) -> Terms:
@@ -89,7 +95,12 @@ class Terms:
         # pytest rewrites the asserts of a module that it loads, and no worker does.
         imported = (each for each in packer.imported if "@pytest_ar" not in each.__globals__)
         fingerprints = [(function, code_fingerprint(function)) for function in imported]
-        return cls(marks.name, list(filter(marks.leave, stores)), fingerprints, twins)
+        moved = {
+            name: name in packer.providers
+            for name, provider in PROVIDERS.items()
+            if provider.url and provider.needs_key and own_url(provider) != provider.url
+        }
+        return cls(marks.name, list(filter(marks.leave, stores)), fingerprints, twins, moved)
 
     def check(self) -> None:
         for store in self.stores:
@@ -109,6 +120,14 @@ class Terms:
         for function, fingerprint in self.fingerprints:
             if code_fingerprint(function) != fingerprint:
                 raise _other_code(function.__module__)
+        for name, is_named in self.moved.items():
+            provider = PROVIDERS[name]
+            can_ask = is_named or any(map(os.environ.get, provider.key_variables))
+            if can_ask and not os.environ.get(provider.url_variable, "").strip():
+                raise FleetError(
+                    f"it has no {provider.url_variable}, and the driver has, so its prompts would "
+                    f"go to {provider.url}. Set that variable on both, or on neither"
+                )
 
 
 @dataclass

@@ -22,6 +22,7 @@ from trueup.flow.fleet.crew import FleetError
 from trueup.flow.fleet.parcels import Packer, Place, Relay, Unpacker
 from trueup.flow.fleet.terms import Surroundings, note_code, versions
 from trueup.flow.threads import SharedLoop
+from trueup.flow.values import HOMES
 from trueup.runtime import after_fork
 from trueup.usage import NO_USAGE, Usage
 
@@ -66,6 +67,13 @@ class Trip:
 
     def twin(self, caller: LLMCaller) -> LLMCaller:
         return self._twins.get(id(caller), caller)
+
+    def is_foreign(self, model: type) -> bool:
+        generic = vars(model).get("__pydantic_generic_metadata__") or {}
+        parts = (
+            part for part in (*model.__mro__, *generic.get("args", ())) if isinstance(part, type)
+        )
+        return any(part in HOMES and id(part) not in self.places for part in parts)
 
     def parcel(self, worker: Any, number: int) -> list[Any]:
         if number not in self.parcels:
