@@ -103,3 +103,23 @@ def test_loaded():
     assert sorted(ours) == ["trueup", "trueup.pytest_plugin"]
 """)
     assert ("1 passed" in printed, "= trueup =" in printed) == (True, False)
+
+
+def test_a_failed_run_calls_no_recording_unused(run):
+    run(TESTS, "--llm-record")
+    printed = run("def test_broken(llm_caller):\n    assert False")
+    assert ("1 failed" in printed, "no test of this run used" in printed) == (True, False)
+
+
+def test_a_misused_fixture_says_how_to_call_it(run):
+    assert "1 passed" in run("""
+import pytest
+
+def test_it(llm_caller, llm_invoker):
+    with pytest.raises(TypeError, match="llm_recordings"):
+        llm_caller("openai/gpt-4o", cache_dir="recordings")
+    with pytest.raises(TypeError, match="caller.transport"):
+        llm_caller(llm_caller("openai/gpt-4o"))
+    with pytest.raises(TypeError, match="model='sonnet'"):
+        llm_invoker("sonnet")
+""")

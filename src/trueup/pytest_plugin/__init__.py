@@ -94,7 +94,7 @@ def llm_caller(pytestconfig: pytest.Config) -> Callable[..., LLMCaller]:
 
     It goes live only under ``--llm-record``. A transport can stand in place of the model.
     """
-    return suite_of(pytestconfig).caller
+    return suite_of(pytestconfig).llm_caller
 
 
 @pytest.fixture

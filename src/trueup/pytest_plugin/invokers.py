@@ -18,6 +18,8 @@ def invoker_factory(suite: Suite) -> Callable[..., Recorded]:
     occurrences.clear()
 
     def llm_invoker(invoker: Any = None, **options: Any) -> Recorded:
+        if isinstance(invoker, str):
+            raise TypeError(f"For a model of the claude CLI, write llm_invoker(model={invoker!r}).")
         if invoker is not None and options:
             raise TypeError("Give an invoker, or the arguments of cli_invoker, not both.")
         return Recorded(invoker or cli_invoker(**options), suite.store, suite.mode)

@@ -38,9 +38,16 @@ class Suite:
         events.listeners.append(self.hear)
         config.add_cleanup(lambda: events.listeners.remove(self.hear))
 
-    def caller(self, model: Transport | str, **options: Any) -> LLMCaller:
+    def llm_caller(self, model: Transport | str, **options: Any) -> LLMCaller:
         from trueup.calls.caller import LLMCaller
 
+        if isinstance(model, LLMCaller):
+            raise TypeError("llm_caller makes a caller. Give it a model, or caller.transport.")
+        if fixed := sorted(options.keys() & {"cache_dir", "store", "mode"}):
+            raise TypeError(
+                f"llm_caller takes no {fixed[0]}=. The folder is the ini option llm_recordings, "
+                "and --llm-record lets it go live."
+            )
         return LLMCaller(model, store=self.store, mode=self.mode, **options)
 
     def hear(self, event: events.CallEvent) -> None:
@@ -83,7 +90,9 @@ class Suite:
 
     def summarise(self, reporter: pytest.TerminalReporter) -> None:
         counts, usage = Counter(self.outcomes), self.meter.total()
-        unused = [key for key in shelf.keys(self.store) if key not in self.used]
+        # A test that failed may have stopped short of a recording that it needs.
+        is_whole = not (reporter.stats.get("failed") or reporter.stats.get("error"))
+        unused = [key for key in shelf.keys(self.store) if is_whole and key not in self.used]
         if not counts and not unused:
             return
         reporter.section("trueup")

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from pydantic_core import to_json
-
 from trueup.agents.answers import RESERVED
 from trueup.agents.protocol import AgentRequest, AgentResponse
-from trueup.testing.scripted import PIECE
+from trueup.testing.script import PIECE, Script
 from trueup.usage import Usage
 
 if TYPE_CHECKING:
@@ -33,9 +30,7 @@ class ScriptedInvoker:
     def __init__(
         self, script: Iterable[Line] | Callable[[AgentRequest], Line], identity: str = "scripted"
     ) -> None:
-        if isinstance(script, str | Mapping | AgentResponse):
-            raise TypeError("A script is a list of replies, or a function of the request.")
-        self._script = script if callable(script) else deque(script)
+        self._script = Script(script, AgentResponse)
         self.identity = identity
         self.requests: list[AgentRequest] = []
 
@@ -47,16 +42,7 @@ class ScriptedInvoker:
 
     def invoke(self, request: AgentRequest) -> AgentResponse:
         self.requests.append(request)
-        if not callable(self._script) and not self._script:
-            raise AssertionError(
-                f"The script has no reply left for request {len(self.requests)}, which ends: "
-                f"{request.task[-500:]}"
-            )
-        line = self._script(request) if callable(self._script) else self._script.popleft()
-        if isinstance(line, BaseException):
-            raise line
-        if not isinstance(line, AgentResponse):
-            line = AgentResponse(line if isinstance(line, str) else to_json(line).decode())
+        line: AgentResponse = self._script.answer(request, len(self.requests), request.task)
         turn = json.dumps({"prompt": request.task, "reply": line.text})
         tokens = len(request.prompt) // PIECE + 1, len(line.text) // PIECE + 1
         return replace(

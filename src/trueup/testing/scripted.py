@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from trueup.messages import Reply, Request, Route
+from trueup.testing.script import PIECE, Script
 from trueup.usage import Usage
 
-Line: TypeAlias = str | Reply | BaseException
+if TYPE_CHECKING:
+    from pydantic import BaseModel
 
-PIECE = 4  # characters in a token, roughly
+    Line: TypeAlias = str | Mapping[str, Any] | BaseModel | Reply | BaseException
 
 
 class ScriptedTransport:
     """Gives each request the next line of a list, or what a function of the request returns.
 
-    A line is text, a ``Reply``, or an exception to raise. ``requests`` keeps what was sent.
+    A line is text, a dict or model to send as JSON, a ``Reply``, or an exception to raise.
+    ``requests`` keeps what was sent.
     With ``aliases``, it shares recordings with a real transport that has the same ones.
     """
 
@@ -28,9 +30,7 @@ class ScriptedTransport:
         script: Iterable[Line] | Callable[[Request], Line],
         aliases: Mapping[str, str] | None = None,
     ) -> None:
-        if isinstance(script, str | Reply):
-            raise TypeError("A script is a list of replies, or a function of the request.")
-        self._script = script if callable(script) else deque(script)
+        self._script = Script(script, Reply)
         self._aliases = dict(aliases or {})
         self.requests: list[Request] = []
 
@@ -40,18 +40,7 @@ class ScriptedTransport:
 
     def send(self, request: Request) -> Reply:
         self.requests.append(request)
-        try:
-            line = self._script(request) if callable(self._script) else self._script.popleft()
-        except IndexError:
-            if callable(self._script):
-                raise
-            raise AssertionError(
-                f"The script has no reply left for request {len(self.requests)}, which ends: "
-                f"{request.messages[-1].text[-500:]}"
-            ) from None
-        if isinstance(line, BaseException):
-            raise line
-        reply = Reply(line) if isinstance(line, str) else line
+        reply: Reply = self._script.answer(request, len(self.requests), request.messages[-1].text)
         if reply.usage is not None:
             return reply
         asked = sum(len(message.text) for message in request.messages)
