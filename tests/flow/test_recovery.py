@@ -310,3 +310,18 @@ def test_a_power_cut_repeats_no_effect(tmp_path, monkeypatch, loss):
         with pytest.raises(CorruptRecord, match="is damaged"):
             dag.resume(run_id)
     assert len(sent) == 3
+
+
+def test_a_resume_under_another_python_names_both_versions(tmp_path):
+    dag = build(tmp_path)
+    run = dag.run()
+    compiled = dict.fromkeys(run.manifest["nodes"], "other bytecode")
+    binding = run.manifest["binding"] | {"the code of the node": compiled}
+    manifest, name = run.manifest | {"binding": binding}, f"runs/{run.run_id}.json"
+    dag.state.put(name, manifest | {"python": "Python 3.9"})
+    with pytest.raises(RunChanged, match=r"began under Python 3\.9, and this is Python 3\.1\d"):
+        dag.resume(run.run_id)
+    del manifest["python"]  # as in a run of an earlier trueup
+    dag.state.put(name, manifest)
+    with pytest.raises(RunChanged, match="the code of the node"):
+        dag.resume(run.run_id)

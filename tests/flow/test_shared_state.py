@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 import psycopg
 import pytest
@@ -13,6 +14,7 @@ from trueup import (
     AmbiguousAttemptError,
     ConfigError,
     Dag,
+    LLMCaller,
     PostgresStore,
     Session,
     agent,
@@ -21,7 +23,7 @@ from trueup import (
 from trueup.flow.run import runs_of
 from trueup.flow.state import State
 from trueup.store.receipts import Receipts
-from trueup.testing import ScriptedInvoker
+from trueup.testing import ScriptedInvoker, ScriptedTransport
 
 FLOW = """
     dag = Dag(LLMCaller(ScriptedTransport(lambda _: print("paid") or "draft"), store=URL), name="f")
@@ -213,3 +215,33 @@ def test_agent_slots_hold_across_machines_and_come_back_after_a_kill(machines, u
     assert second.poll() is None
     first.kill()
     assert output(second) == "working\ndone"
+
+
+def test_a_forced_call_and_a_checkpoint_make_no_query_on_the_event_loop(url):
+    on_the_loop = []
+
+    class Watched(PostgresStore):
+        def get(self, name):
+            self.watch(name)
+            return super().get(name)
+
+        def swap(self, name, old, new):
+            self.watch(name)
+            return super().swap(name, old, new)
+
+        def watch(self, name):
+            with suppress(RuntimeError):
+                on_the_loop.append((asyncio.get_running_loop(), name))
+
+    dag = Dag(LLMCaller(ScriptedTransport(["draft"]), store=Watched(url)))
+
+    @dag.node
+    async def write(ctx):
+        draft = await ctx.call("Write")
+        return [draft, ctx.checkpoint("read", draft), ctx.checkpoint("send")]
+
+    run_id = dag.run(force=True).run_id
+    for name in ("read", "send"):
+        dag.approve(run_id, name, name)
+        run = dag.resume(run_id)
+    assert (run.artifacts["write"], on_the_loop) == (["draft", "read", "send"], [])

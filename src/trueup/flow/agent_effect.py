@@ -37,7 +37,7 @@ class AgentEffect(Effect):
 
     async def result(self, io: IO, run: Callable[[], Awaitable[Result[Any]]]) -> Result[Any]:
         """Run the step at most once in this run, or else give what became of it."""
-        receipt = self.state.receipts.get(self.key)
+        receipt = await self._stored(io, self.state.receipts.get, self.key)
         if receipt is not None and receipt.state != "open":
             outcome = await self.perform(io, run)
         elif self.step.task.mode == "replay":
@@ -53,15 +53,16 @@ class AgentEffect(Effect):
         # Only these invokers put every tool call through the gate.
         is_gated = step.task.caller is not None or isinstance(step.task.invoker, CLIInvoker)
         if not result.ok and (not step.control.has_begun or (is_gated and not result.tool_counts)):
-            claim.release()
+            await self._stored(io, claim.release)
             return result
         self._note("ran")
         if not result.ok:
             cause = f"{result.error.kind}: {result.error}".rstrip(".")
-            claim.failed(self._storable(cause))
+            await self._stored(io, claim.failed, self._storable(cause))
             raise self._failed(cause) from result.error
         session = result.session and result.session.as_dict()
-        claim.done({_OURS: step.accepted, "files": step.collected, "session": session})
+        outcome = {_OURS: step.accepted, "files": step.collected, "session": session}
+        await self._stored(io, claim.done, outcome)
         return result
 
     def _reuse(self, receipt: Receipt) -> Any:

@@ -9,6 +9,7 @@ from typing import TypeVar
 from trueup.calls import modes
 from trueup.calls.call import Plan
 from trueup.calls.caller import LLMCaller
+from trueup.calls.fleet import off_the_loop
 from trueup.calls.io import BLOCKING, IO
 from trueup.calls.loop import Contract
 from trueup.calls.options import CallOptions
@@ -46,7 +47,7 @@ async def ask(
     marker = None
     if call.mode == "refresh":  # once in a run: a resume must meet the same answer again
         marker = f"logs/{sitting.run_id}/refreshed/{call.keys[0].digest}"
-        if sitting.state.read(marker):
+        if await off_the_loop(io, sitting.state.store, sitting.state.read, marker):
             call.mode, marker = "auto", None
     route = str(call.plan.chain[0][1])
     note = noted(trace, call.keys[0].digest, route, contract.name, call.messages)
@@ -68,7 +69,7 @@ async def ask(
     if not result.ok:
         trace.unreusable = "a call failed"
     elif marker:
-        sitting.state.create(marker, True)
+        await off_the_loop(io, sitting.state.store, sitting.state.create, marker, True)
     return result
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,7 +22,7 @@ _last_read: tuple[object, Points] = None, {}
 def checkpoint(trace: Trace, name: str, payload: object) -> Any:
     trace.go_on()
     trace.unreusable = "it has a checkpoint"
-    task, sitting = trace.task, trace.sitting
+    task = trace.task
     packed = values.pack(payload, f"The payload of the checkpoint {name!r} in {task.target}")
     item = "" if task.key is None else f"@{task.key}"
     point = {
@@ -30,11 +31,10 @@ def checkpoint(trace: Trace, name: str, payload: object) -> Any:
         "digest": values.digest([task.target, name, values.steady(packed)]),
         "payload": packed,
     }
-    approval = None if sitting.dry else sitting.state.read(approval_name(sitting.run_id, point))
-    if approval is None:
+    if not task.answers or point["digest"] not in task.answers:
         trace.entry["checkpoint"] = point
         trace.halt("paused")
-    return approval["data"]
+    return copy.deepcopy(task.answers[point["digest"]])
 
 
 def approval_name(run_id: str, point: Mapping[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -18,13 +19,7 @@ from trueup.flow.checkpoints import approval_name
 from trueup.flow.classes import Unrestorable
 from trueup.flow.entries import Entry, node_of, usage_of
 from trueup.flow.errors import FlowError, RunChanged
-from trueup.flow.fleet.crew import (
-    WORKERS as WORKERS,
-    ClusterLost,
-    FleetError,
-    check_means,
-    open_crew,
-)
+from trueup.flow.fleet.crew import ClusterLost, FleetError, check_means, open_crew
 from trueup.flow.job import Sitting, Task
 from trueup.flow.journal import Journal
 from trueup.flow.prepared import Flow
@@ -34,6 +29,8 @@ from trueup.flow.scheduler import Scheduler
 from trueup.prompts.template import PromptError
 
 MAX_NAMED = 6
+PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"
+_START_ANEW = "start a new run, in which unchanged calls replay and effects run again."
 _DROPPED = {"target", "start", "seconds", "calls", "reads", "writes", "effects", "cache", "error"}
 
 
@@ -62,7 +59,8 @@ def start(flow: Flow, means: Means) -> Run:
         "targets": flow.targets,
         "force": flow.force,
         "params": flow.params,
-        "code": flow.bound_files(),
+        "python": PYTHON,
+        "code": flow.bound_files(flow.code),
         "binding": flow.binding(),
     }
     with journal.lease():
@@ -76,11 +74,15 @@ def resume(flow: Flow, run: Run, means: Means) -> Run:
         past, summary = Past(flow, journal), flow.state.read(journal.summary) or {}
         imported = summary.get("code", {})
         if changes := [*flow.changes(run.manifest, imported), *past.changed_models()]:
+            if (python := run.manifest.get("python", PYTHON)) != PYTHON:
+                raise RunChanged(
+                    f"The run {run.run_id} began under {python}, and this is {PYTHON}, so its "
+                    f"compiled code cannot be compared. Resume it under {python}, or {_START_ANEW}"
+                )
             more = f", and {len(changes) - MAX_NAMED} more" * (len(changes) > MAX_NAMED)
             raise RunChanged(
                 f"The run {run.run_id} cannot be resumed, because this changed since it began: "
-                f"{', '.join(changes[:MAX_NAMED])}{more}. Undo that, or start a new run, in "
-                "which unchanged calls replay and effects run again."
+                f"{', '.join(changes[:MAX_NAMED])}{more}. Undo that, or {_START_ANEW}"
             )
         ended = summary.get("segments") == journal.segments and summary["status"]
         if ended == "done" or (ended == "failed" and waited):  # another process just tried
@@ -107,7 +109,10 @@ class Past:
         self.meter = Meter()
         self.latest: dict[str, Any] = {}
         self.aliases: set[tuple[str, ...]] = set()
+        self.asked: dict[str, set[str]] = {}  # the digests of each target's checkpoints
         for entry in journal:
+            if "checkpoint" in entry:
+                self.asked.setdefault(entry["target"], set()).add(entry["checkpoint"]["digest"])
             if "attempt" in entry:
                 self.latest[entry["target"]] = {k: v for k, v in entry.items() if k not in _DROPPED}
             if calls := entry.get("calls"):
@@ -128,10 +133,11 @@ class Past:
         if status == "retrying" and entry["due"] > time.time():
             return entry
         is_shown = status == "paused" and "withheld" not in entry["checkpoint"]
-        if is_shown and not self._approved(entry):
+        answers = self._answers(task.target)
+        if is_shown and entry["checkpoint"]["digest"] not in answers:
             return entry
         again = entry["attempt"] + 1, entry.get("failures", 0), entry.get("receipt"), expected
-        return Task(task.target, task.key, task.leading, *again, session=task.session)
+        return Task(task.target, task.key, task.leading, *again, task.session, answers=answers)
 
     def changed_models(self) -> Iterator[str]:
         for name, alias, route in sorted(self.aliases):
@@ -141,8 +147,13 @@ class Past:
             if now != route:
                 yield f"the model {alias} of the node {name}"
 
-    def _approved(self, entry: Entry) -> bool:
-        return self.flow.state.read(approval_name(self.run_id, entry["checkpoint"])) is not None
+    def _answers(self, target: str) -> dict[str, Any]:
+        """Read ahead of the body: ``ctx.checkpoint`` is not awaited, so it must not block."""
+        return {
+            digest: approval["data"]
+            for digest in self.asked.pop(target, ())
+            if (approval := self.flow.state.read(approval_name(self.run_id, {"digest": digest})))
+        }
 
 
 def _sit(flow: Flow, journal: Journal, past: Past, means: Means, code: dict[str, Any]) -> Run:
@@ -160,7 +171,8 @@ def _sit(flow: Flow, journal: Journal, past: Past, means: Means, code: dict[str,
             raise
         finally:
             usage = past.meter.total()
-            imported = {k: v for k, v in flow.bound_files().items() if k not in flow.code}
+            loaded = flow.bound_files(flow.loaded_code())
+            imported = {k: v for k, v in loaded.items() if k not in flow.code}
             summary = {
                 "status": status,
                 "end": time.time(),

@@ -111,6 +111,7 @@ class Task(NamedTuple):
     expected: str | None = None  # the digest of a finished result that could not be restored
     session: dict[str, Any] | None = None  # from the item before, in an agent scan
     rests_on: int = 0  # in a scan, where it grows with each item
+    answers: Mapping[str, Any] | None = None  # to the checkpoints of earlier attempts, by digest
 
     def entry(self, status: Status) -> Entry:
         entry = Entry(target=self.target, status=status, start=time.time(), attempt=self.attempt)

@@ -63,7 +63,7 @@ class Flow:
                 self._load_prompts(node)
             except PromptError as error:
                 raise PromptError(f"In the {node}: {error}") from None
-        self.code = sources.digests(sources.loaded_files(), root)
+        self.code = self.loaded_code()
 
     def sitting(self, run_id: str, dry: bool = False) -> Sitting:
         force, left_out = frozenset(self.force), frozenset(self.graph.keys() - self.nodes.keys())
@@ -120,11 +120,14 @@ class Flow:
         scrubbed: dict[str, dict[str, Any]] = credentials.scrub_data(binding)
         return scrubbed
 
-    def bound_files(self) -> dict[str, str | None]:
+    def loaded_code(self) -> dict[str, str | None]:
+        return sources.digests(sources.loaded_files(), self.root)
+
+    def bound_files(self, loaded: Mapping[str, str | None]) -> dict[str, str | None]:
         """The project's loaded code, less the script that only starts the run."""
         import __main__
 
-        code = sources.digests(sources.loaded_files(), self.root)
+        code = dict(loaded)
         script = self.relative(getattr(__main__, "__file__", None) or self.root)
         if script not in {self.relative(node.file) for node in self.graph.values()}:
             code.pop(script, None)
