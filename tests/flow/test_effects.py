@@ -1,4 +1,5 @@
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -223,3 +224,36 @@ def test_a_resume_goes_on_with_the_next_effect_of_the_same_name(tmp_path):
         dag.approve(run_id, letter)
         status = dag.resume(run_id).status
     assert (status, sent) == ("done", ["a", "b"])
+
+
+@pytest.mark.parametrize("trouble", [KeyboardInterrupt, OSError])
+def test_resolving_what_a_run_stopped_at_reads_no_other_receipt(tmp_path, trouble):
+    dag, mailer = mailing(tmp_path, Mailer(), once="other"), Mailer(trouble)
+    dag.run()
+    (other,) = (tmp_path / ".trueup/receipts").rglob("*.json")
+    other.write_text("damaged")
+    dag = mailing(tmp_path, mailer)
+    with suppress(KeyboardInterrupt):
+        dag.run()
+    run_id = dag.runs()[0].run_id
+    with suppress(AmbiguousAttemptError):
+        dag.resume(run_id)
+    dag.resolve(run_id, "notify", "retry", "It was not sent.")
+    assert dag.resume(run_id).artifacts["notify"] == {"id": 2}
+
+
+def test_an_effect_that_was_cut_short_is_resolved_before_an_earlier_failure(tmp_path):
+    dag, first, second = Dag(root=tmp_path), Mailer(OSError), Mailer(KeyboardInterrupt)
+
+    @dag.node
+    def notify(ctx):
+        with suppress(EffectFailed):
+            ctx.effect("first", first.send, "a")
+        ctx.checkpoint("go")
+        return ctx.effect("second", second.send, "b")
+
+    dag.approve(run_id := dag.run().run_id, "go")
+    with pytest.raises(KeyboardInterrupt):
+        dag.resume(run_id)
+    dag.resolve(run_id, "notify", "done", "It arrived.", value=7)
+    assert dag.resume(run_id).artifacts["notify"] == 7

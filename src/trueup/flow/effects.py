@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -224,19 +224,27 @@ def resolve(
     state: State, run_id: str, target: str, action: Action, reason: str, value: object = None
 ) -> Receipt:
     """Settle the effect of ``node``, ``node@item`` or, among several, ``node@item:effect``."""
-    met = {  # the receipts of other runs, and of once=, that this run came upon
+    journal = Journal(state, run_id)
+    met = {  # also the receipts of other runs, and of once=, that this run came upon
         key: entry["target"]
-        for entry in Journal(state, run_id)
+        for entry in journal
         for key in (entry.get("receipt"), *(e["receipt"] for e in entry.get("effects", ())))
+        if key
     }
 
     def names(key: str, about: Mapping[str, Any]) -> list[str]:
         where = about.get("target") if about.get("run") == run_id else met.get(key)
         return [] if where is None else [f"{where}:{about.get('name')}", where]
 
-    unsettled = [r for r in state.receipts if r.state in ("claimed", "failed")]
-    found = [r for r in unsettled if target in names(r.key, r.about)]
-    found = [r for r in found if r.state == "claimed"] or found
+    def search(receipts: Iterable[Receipt | None]) -> tuple[list[Receipt], list[Receipt]]:
+        unsettled = [r for r in receipts if r and r.state in ("claimed", "failed")]
+        named = [r for r in unsettled if target in names(r.key, r.about)]
+        return [r for r in named if r.state == "claimed"] or named, unsettled
+
+    own = (key for key, where in met.items() if f"{target}:".startswith(f"{where}:"))
+    found, unsettled = search(map(state.receipts.get, own if journal.is_whole() else ()))
+    if not found:  # only its receipt tells of an effect that a kill cut short
+        found, unsettled = search(state.receipts)
     if len(found) != 1:
         options = [name for r in found or unsettled for name in names(r.key, r.about)[:1]]
         raise ConfigError(

@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 
+from pydantic_core import to_json
+
+from trueup import credentials
 from trueup.calls.events import log
 from trueup.errors import ConfigError, StoreError
 from trueup.evidence import FULL, EvidencePolicy
@@ -69,13 +72,14 @@ class Journal:
                 if entry["status"] != "done":
                     self.unfinished[entry["target"]] = entry
             entries = [retained(entry, self.evidence) for entry in entries]
-        if is_secret(entries):
-            entries = list(map(_withheld, entries))
-        if not self.state.create(self._segment(self.segments), entries):
+        body = to_json(entries)
+        document = list(map(_withheld, entries)) if credentials.holds_credential(body) else body
+        if not self.state.create(self._segment(self.segments), document):
             raise StoreError(f"Another process has taken over the run {self.run_id}.")
         self.segments += 1
         self.unwritten = []
-        self._credit = max(self._credit - 1, 0)
+        ended = sum(entry["status"] != "running" for entry in entries)
+        self._credit = max(self._credit - max(ended, 1), 0)
 
     def sync(self, segments: int) -> None:
         """Bring the first segments to disk, so that what an effect rests on outlasts a power cut.
@@ -94,6 +98,13 @@ class Journal:
         """The lease, if it was taken and not given back."""
         lease = self._leases.get(_LEASE)
         return lease if lease is not None and lease.state == "claimed" else None
+
+    def is_whole(self) -> bool:
+        """Once it has been read: whether each attempt that began last was seen to its end."""
+        summary = None if self.holder() else self.state.read(self.summary)
+        if summary is None or summary["status"] == "interrupted":
+            return False
+        return bool(summary["segments"] == self.segments)
 
     @contextmanager
     def lease(self) -> Iterator[bool]:

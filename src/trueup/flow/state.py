@@ -163,7 +163,8 @@ def is_secret(data: object) -> bool:
 
 
 def _sealed(document: object) -> bytes:
-    body = to_json(document)
+    """Bytes are taken as the document's JSON."""
+    body = document if isinstance(document, bytes) else to_json(document)
     if credentials.holds_credential(body):
-        body = to_json(credentials.scrub_data(document))
+        body = to_json(credentials.scrub_data(from_json(body)))
     return b"%b%b}\n" % (_HEAD % (FORMAT, crc32(body)), body)
