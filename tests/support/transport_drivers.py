@@ -9,7 +9,7 @@ import pytest
 from trueup.errors import ProviderError
 from trueup.messages import Message, Request
 from trueup.transports import HTTPTransport, StdlibTransport
-from trueup.transports.engines.on_httpx import HttpxEngine
+from trueup.transports.engines.patched import BlockingEngine, SuspendingEngine
 
 MODELS = {
     "chat": "openai/m",
@@ -17,7 +17,7 @@ MODELS = {
     "anthropic": "anthropic/m",
     "gemini": "gemini/m",
 }
-OWN_ENGINES = ("httpx", "aiohttp", "stdlib", "stdlib-async")
+OWN_ENGINES = ("httpx", "httpx-async", "aiohttp", "stdlib", "stdlib-async")
 ENGINES = (*OWN_ENGINES, "client", "client-async", "async-client")
 
 
@@ -36,7 +36,7 @@ class OnHttpx(HTTPTransport):
     """Sends as the default transport does while a mock or a tracer has patched httpx."""
 
     def _new_engine(self, blocking):
-        return HttpxEngine() if blocking else super()._new_engine(blocking)
+        return BlockingEngine() if blocking else SuspendingEngine()
 
 
 class Driver:
@@ -52,7 +52,7 @@ class Driver:
             # Not verifying spares loading the CAs; these clients meet only plain HTTP.
             self.client = options["http_client"] = kind(verify=False, follow_redirects=True)
         kind = StdlibTransport if "stdlib" in engine else HTTPTransport
-        kind = OnHttpx if engine == "httpx" else kind
+        kind = OnHttpx if "httpx" in engine else kind
         self.transport = transport or kind(**options)
 
     def request(self, prompt="hi", **fields):

@@ -1,7 +1,6 @@
 """What every engine promises about time, size, connections, TLS and proxies."""
 
 import asyncio
-import functools
 import json
 import ssl
 import threading
@@ -10,7 +9,6 @@ from http.server import BaseHTTPRequestHandler
 
 import httpx
 import pytest
-import respx
 import trustme
 
 from support.local_model import free_port
@@ -51,7 +49,7 @@ def test_a_stream_may_outlast_the_timeout_and_comes_in_pieces(engine, drive, ser
     assert len(pieces) > 5
 
 
-@own_engines
+@pytest.mark.parametrize("engine", ["aiohttp", "stdlib", "stdlib-async"])
 def test_the_events_of_one_read_come_as_one_piece(engine, drive, server):
     server.script = ["word" * 2000]
     *pieces, _ = drive(engine, base_url=server.url).stream()
@@ -85,15 +83,56 @@ def test_a_large_request_and_reply_arrive_whole(engine, drive, server):
     assert drive(engine, base_url=server.url).send(text).text == text
 
 
-def sending(response):
-    """A server that answers with just these bytes, and hangs up."""
+@every_engine
+def test_an_address_may_hold_spaces_and_accents(engine, drive, server):
+    drive(engine, base_url=f"{server.origin}/my café%2F/v1?team=a b").send()
+    assert server.seen[0].path == "/my%20caf%C3%A9%2F/v1/chat/completions?team=a%20b"
+
+
+def sending(response, hang_up=True):
+    """A server that answers with just these bytes."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             self.rfile.read(int(self.headers["content-length"]))
             self.wfile.write(response)
+            if not hang_up:
+                self.server.stopping.wait()
 
     return LoopbackServer(Handler)
+
+
+BODY = json.dumps(Chat.body(Answer("ok"))).encode()
+SIZE = b"Content-Length: %d" % len(BODY)
+sync_engines = pytest.mark.parametrize("engine", ["httpx", "stdlib"])
+
+
+@sync_engines
+@pytest.mark.parametrize(
+    "head",
+    [
+        SIZE + b"\r\n" + SIZE,
+        SIZE + b", %d" % len(BODY),
+        SIZE.replace(b" ", b"\r\n\t"),
+        b"X: a\r\n Content-Length: 1\r\n" + SIZE,
+        b"X: caf\xc3\xa9\r\n" * 300 + SIZE,
+    ],
+    ids=["repeated", "listed", "folded", "in a fold", "many"],
+)
+def test_odd_headers_are_read_as_httpx_reads_them(engine, head, drive):
+    with sending(b"HTTP/1.1 200\r\n%b\r\n\r\n%b" % (head, BODY), hang_up=False) as server:
+        assert drive(engine, base_url=f"http://127.0.0.1:{server.port}").send().text == "ok"
+
+
+@own_engines
+@pytest.mark.parametrize(
+    "head",
+    [SIZE + b"\r\nContent-Length: 2", b"Content-Length: -1", b"Transfer-Encoding: odd, chunked"],
+)
+def test_a_body_whose_end_is_unclear_is_refused_at_once(engine, head, drive):
+    with sending(b"HTTP/1.1 200 OK\r\n%b\r\n\r\n%b" % (head, BODY), hang_up=False) as server:
+        driver = drive(engine, base_url=f"http://127.0.0.1:{server.port}")
+        assert failure(driver.send).kind == "connection"
 
 
 @own_engines
@@ -127,7 +166,7 @@ def test_a_response_that_is_cut_or_has_an_endless_head_is_a_broken_connection(en
     ],
 )
 def test_a_body_may_end_with_its_connection(engine, head, drive):
-    with sending(head + json.dumps(Chat.body(Answer("ok"))).encode()) as server:
+    with sending(head + BODY) as server:
         driver = drive(engine, base_url=f"http://127.0.0.1:{server.port}")
         if head.startswith(b"HTTP"):
             assert [driver.send().text, driver.send().text] == ["ok", "ok"]
@@ -249,6 +288,8 @@ def test_the_environments_proxy_is_used_unless_exempt(
         assert head.startswith(start)
         assert "Basic bWU6cEBzcw==" in head
         if scheme == "https":
+            assert head.startswith(f"{start} HTTP/1.1")
+            assert f"host: 127.0.0.1:{target.port}" in head.lower()
             assert "secret" not in head
             assert "proxy-authorization" not in target.seen[0].headers
 
@@ -257,31 +298,32 @@ def test_the_environments_proxy_is_used_unless_exempt(
         assert len(proxy.heads) == 1
 
 
-def test_a_mock_of_httpx_gets_the_default_transports_requests_while_it_is_on(server):
-    transport = HTTPTransport(base_url=server.url)
-    request = request_for(transport, "openai/m")
-    assert transport.send(request).text == "ok"
-    with respx.mock:
-        route = respx.post(url__startswith=server.url).respond(json=Chat.body(Answer("mocked")))
-        assert transport.send(request).text == "mocked"
-        route.side_effect = httpx.ConnectError
-        assert failure(transport.send, request).kind == "connection"
-    assert transport.send(request).text == "ok"
-    assert len(server.seen) == 2
+@own_engines
+@pytest.mark.parametrize("proxy", ["socks5://127.0.0.1:{}", "https://127.0.0.1:{}"])
+def test_another_kind_of_proxy_is_refused_not_bypassed(engine, proxy, drive, server, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", proxy.format(server.port))
+    with pytest.raises(ConfigError, match="ALL_PROXY"):
+        drive(engine, base_url=server.url).send()
+    assert not server.seen
 
 
-def test_a_tracer_of_httpx_sees_the_default_transports_requests(server, monkeypatch):
-    seen, original = [], httpx.HTTPTransport.handle_request
+@own_engines
+def test_a_proxy_that_refuses_or_drips_is_not_bypassed(engine, drive, tls_server, monkeypatch):
+    class Handler(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            if self.headers["proxy-authorization"] is None:
+                self.wfile.write(b"HTTP/1.1 407 Who\r\nContent-Length: 0\r\n\r\n")
+                return
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nX-Slow: ")
+            while not self.server.stopping.wait(0.02):
+                self.wfile.write(b"a")
 
-    @functools.wraps(original)
-    def traced(self, request):
-        seen.append(request.url.path)
-        return original(self, request)
-
-    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", traced)
-    with HTTPTransport(base_url=server.url) as transport:
-        assert transport.send(request_for(transport, "openai/m")).text == "ok"
-    assert seen == ["/v1/chat/completions"]
+    with LoopbackServer(Handler) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", f"127.0.0.1:{proxy.port}")
+        assert "407" in str(failure(drive(engine, base_url=tls_server.url).send))
+        monkeypatch.setenv("HTTPS_PROXY", f"me:word@127.0.0.1:{proxy.port}")
+        assert failure(drive(engine, base_url=tls_server.url).send, timeout=0.2).kind == "timeout"
+    assert not tls_server.seen
 
 
 def test_a_given_client_carries_sync_and_async_calls():

@@ -55,7 +55,7 @@ def test_a_sync_call_needs_no_other_http_library(kind, server):
 def test_importing_httpx_does_not_move_calls_onto_it(server):
     code = """
     import httpcore, httpx
-    print(transport.send(request()).text, "trueup.transports.engines.on_httpx" in sys.modules)
+    print(transport.send(request()).text, "trueup.transports.engines.patched" in sys.modules)
     """
     assert output("HTTPTransport", server, code) == ["ok", "False"]
 

@@ -183,13 +183,15 @@ class HTTPTransport(_DirectTransport):
             from trueup.transports.engines.given import engine_for
 
             return engine_for(self._client, blocking)
-        if blocking:
-            from trueup.transports.engines.default import DefaultEngine
+        from trueup.transports.engines.default import DefaultEngine
 
-            return DefaultEngine()
+        if blocking:
+            from trueup.transports.engines.on_stdlib import StdlibEngine
+
+            return DefaultEngine(StdlibEngine(), blocking)
         from trueup.transports.engines.on_aiohttp import AiohttpEngine
 
-        return AiohttpEngine()
+        return DefaultEngine(AiohttpEngine(), blocking)
 
 
 class StdlibTransport(_DirectTransport):

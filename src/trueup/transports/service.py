@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from typing import Any
-from urllib.parse import SplitResult
+from urllib.parse import SplitResult, quote
 
 from pydantic_core import from_json
 
@@ -20,6 +20,7 @@ MAX_RESPONSE_BYTES = 64 << 20
 MAX_STREAM_BYTES = 256 << 20  # each token comes in an envelope of its own
 GRACE_SECONDS = 0.5  # for the bytes after a stream's last event, which free the connection
 
+_IN_URLS = "%/?:@!$&'()*+,;=[]|^"  # sent as they are
 _HEADERS = {
     "content-type": "application/json",
     "accept-encoding": "identity",  # so that the size cap is a cap on memory
@@ -54,7 +55,8 @@ class Service:
             headers["content-type"] = content_type
         path, _, query = path.partition("?")
         query = "&".join(filter(None, (self._root.query, query)))
-        url = self._root._replace(path=self._root.path + path, query=query, fragment="")
+        path, query = quote(self._root.path + path, _IN_URLS), quote(query, _IN_URLS)
+        url = self._root._replace(path=path, query=query, fragment="")
         return Address(method, url, headers)
 
     async def send(self, engine: Engine, request: Request) -> Reply:
@@ -139,7 +141,8 @@ class Service:
             await exchange.close()
 
     def failure(self, exchange: Exchange, data: bytes) -> ProviderError:
-        return failures.from_response(self._name, exchange.status, exchange.headers, _parse(data))
+        body, is_bare = _parse(data), not (self._key or self._headers)
+        return failures.from_response(self._name, exchange.status, exchange.headers, body, is_bare)
 
     def _broken(self, error: BaseException, exchange: Exchange, timeout: float) -> ProviderError:
         failure = failures.from_network(error, self._name, timeout)
@@ -183,6 +186,8 @@ class Service:
             )
 
     def _reply(self, exchange: Exchange, data: bytes, request: Request) -> Reply:
+        if exchange.status == 401:  # the wire does not know whether a key was sent
+            raise self.failure(exchange, data)
         return self.wire.reply(self._name, exchange.status, exchange.headers, _parse(data), request)
 
     def _feed(self, decoder: wires.Decoder, reader: EventReader, data: bytes) -> str:

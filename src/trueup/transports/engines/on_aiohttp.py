@@ -7,7 +7,6 @@ which spends a third of a call on building the same request head again and on a 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -15,6 +14,7 @@ from aiohttp.connector import Connection
 from yarl import URL
 
 from trueup.transports.engines import CONNECT_SECONDS, Address, Clock, Exchange
+from trueup.transports.engines.loops import PerLoop
 from trueup.transports.engines.network import proxy_for, request_head, tls_context
 
 _CONNECT_TIMEOUT = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS)
@@ -25,27 +25,7 @@ class _Connector(aiohttp.TCPConnector):
         """A loop that was never shut down is no fault of the user's to be warned of."""
 
 
-# A forked child runs a loop of its own, so it leaves its parent's entries untouched.
-_connectors: dict[asyncio.AbstractEventLoop, tuple[_Connector, object]] = {}
-
-
-async def _keep(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
-    """``asyncio.run`` closes open generators last, which is the only notice a loop gives."""
-    try:
-        yield
-    finally:
-        if entry := _connectors.pop(loop, None):
-            await entry[0].close()
-
-
-async def _new_connector(loop: asyncio.AbstractEventLoop) -> _Connector:
-    for other in _connectors.copy():
-        if other.is_closed():  # without having been shut down
-            _connectors.pop(other, None)
-    connector, keeper = _Connector(limit=0), _keep(loop)
-    _connectors[loop] = connector, keeper
-    await anext(keeper)
-    return connector
+_connectors = PerLoop(lambda: _Connector(limit=0), _Connector.close)
 
 
 class _Prepared(NamedTuple):
@@ -78,8 +58,7 @@ class _Exchange(Exchange):
         prepared = address.prepared.get(_Prepared)
         if prepared is None or prepared.loop is not loop:
             prepared = address.prepared[_Prepared] = _prepare(address, loop)
-        entry = _connectors.get(loop)
-        connector = entry[0] if entry else await _new_connector(loop)
+        connector = await _connectors.get(loop)
         async with asyncio.timeout(self._clock.left()):
             self._connection = await connector.connect(prepared.target, [], _CONNECT_TIMEOUT)
             protocol, transport = self._connection.protocol, self._connection.transport

@@ -39,17 +39,36 @@ class _Line(Line):
         first = (proxy.hostname or "", proxy.port or 80) if proxy else (host, port)
         # Looked up each time: a mock may have stood in its place while this module loaded.
         connection = http.client.HTTPConnection(*first, min(self.clock.left(), CONNECT_SECONDS))
-        if proxy and secure:
-            connection.set_tunnel(host, port, proxy_headers(proxy))
         try:
             connection.connect()
             self.sock = connection.sock
             if secure:
+                if proxy:
+                    self._tunnel(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", proxy)
                 self.sock.settimeout(self.clock.left())
                 self.sock = tls_context().wrap_socket(self.sock, server_hostname=host)
         except BaseException:
             connection.close()
             raise
+
+    def _tunnel(self, target: str, proxy: SplitResult) -> None:
+        """Not ``set_tunnel``, which ignores the clock and speaks HTTP/1.0 on Python 3.11."""
+        headers = {"host": target, **proxy_headers(proxy)}
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        self.send(f"CONNECT {target} HTTP/1.1\r\n{lines}\r\n".encode())
+        with Response(_Reader(self)) as response:  # type: ignore[arg-type]
+            response.begin()
+        if response.status >= 300:
+            raise ConnectionError(f"the proxy refused the tunnel with status {response.status}")
+
+    def send(self, data: bytes) -> None:
+        """Not ``sendall``, which over TLS starts the timeout again for each record."""
+        rest = memoryview(data)
+        # A server may answer and hang up before it has read a body that it rejects.
+        with suppress(ConnectionError, ssl.SSLError):
+            while rest:
+                self.sock.settimeout(self.clock.left())
+                rest = rest[self.sock.send(rest) :]
 
     def alive(self) -> bool:
         """An idle connection has nothing to read, unless the server has closed it."""
@@ -107,10 +126,7 @@ class _Exchange(Exchange):
         line, body = self._line, self._body
         if line.sock is None:
             line.connect(self._address.url, self._prepared.proxy)
-        line.sock.settimeout(line.clock.left())
-        # A server may answer and hang up before it has read a body that it rejects.
-        with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
-            line.sock.sendall(b"%b%d\r\n\r\n%b" % (self._prepared.head, len(body), body))
+        line.send(b"%b%d\r\n\r\n%b" % (self._prepared.head, len(body), body))
         self._reader = _Reader(line)
         response = self._response = Response(self._reader)  # type: ignore[arg-type]
         response.begin()
