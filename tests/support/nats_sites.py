@@ -1,12 +1,14 @@
 """Sites on loopback: real nats-servers with the manual's config, real daemons, and a relay."""
 
 import asyncio
+import json
 import re
 import socket
 import socketserver
 import ssl
 import subprocess
 import threading
+import time
 from contextlib import ExitStack, suppress
 
 import nats
@@ -14,7 +16,6 @@ import trustme
 
 from support.components import ROOT, TOOLS, need
 from support.event_projects import Project, eventually
-from support.postgres import free_port
 from trueup.events import reading
 from trueup.events.file import FileLog
 
@@ -29,8 +30,8 @@ SHARED_TYPES = ("_started", "_rejected", "_finished", "_halted", "_redriven", "*
 class Relay:
     """Passes bytes to a port of ours while it is started."""
 
-    def __init__(self, target):
-        self.port, self._target, self._server, self._sockets = free_port(), target, None, []
+    def __init__(self, port, target):
+        self.port, self._target, self._server, self._sockets = port, target, None, []
 
     def start(self):
         relay = self
@@ -75,7 +76,7 @@ def _shut(sockets):
 
 class Server:
     def __init__(self, mesh, name, config, **variables):
-        self.name, self.port, self.process = name, free_port(), None
+        self.name, self.port, self.process = name, mesh.port(), None
         self.url, self.folder = f"tls://127.0.0.1:{self.port}", mesh.folder / f"nats-{name}"
         self.folder.mkdir()
         for file, text in CONFIGS.items():
@@ -161,7 +162,7 @@ class Host(Project):
 
     def repeated_ids(self):
         """Readers hide a repeated id, so this looks at the lines."""
-        ids = re.findall(rb'^\{"v":1,"id":"(.*?)","type"', self.path.read_bytes(), re.M)
+        ids = [json.loads(each)["id"] for each in self.path.read_bytes().split(b"\n")[:-1]]
         return len(ids) - len(set(ids))
 
 
@@ -187,13 +188,20 @@ class Mesh:
             with suppress(FileNotFoundError):
                 print(f"--- {host.folder.name}\n{host.output[-3000:]}")
 
+    def port(self):
+        """It stays bound, so that no other test is given it while its server is down."""
+        keeper = self.stack.enter_context(socket.socket())
+        keeper.bind(("127.0.0.1", 0))
+        keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        return keeper.getsockname()[1]
+
     def site(self, name, start=True, leaf_password=LEAF_PASSWORD):
         if self._hub is None:
-            self._hub = "127.0.0.1", free_port()
+            self._hub = "127.0.0.1", self.port()
             leaves = {"LEAF_ADDRESS": f"127.0.0.1:{self._hub[1]}", "LEAF_PASSWORD": LEAF_PASSWORD}
             server = Server(self, name, "hub.conf", **leaves)
         else:
-            relay = Relay(self._hub)
+            relay = Relay(self.port(), self._hub)
             relay.start()
             self.stack.callback(relay.stop)
             url = f"tls://leaf:{leaf_password}@127.0.0.1:{relay.port}"
@@ -214,6 +222,7 @@ class Mesh:
 
 def converge(*hosts, seconds=60):
     def are_equal():
+        time.sleep(0.1)  # reading whole logs takes CPU from those who write them
         first, *rest = (host.everything() for host in hosts)
         return all(first == other for other in rest)
 

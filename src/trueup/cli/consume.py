@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--flush", action="store_true", help="with --once, also close open joins and windows")
     add("--dry-run", action="store_true", help="print the prompt of each pending event")
     add("--nats", metavar="URL", help="share the work through the site's nats-server")
-    add("--move-here", action="store_true", help="in a mesh, take it from its home; stop it there")
+    add("--move-here", action="store_true", help="in a mesh, take it over from its home")
     logs.add_log(parser)
 
 

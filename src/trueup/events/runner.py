@@ -84,6 +84,8 @@ def consume(
             register(journal, spec)
         context = Context(journal, spec, Scribe(spec), hold)
         while True:
+            if member and not homes.is_whole(journal, member, stop, once):
+                return tally
             boxes = Inbox(journal, spec.subscription, report=True), Outbox(journal, spec, stop)
             if Run(context, step, tally, stop, on_outcome, home, *boxes).to_end(once, flush):
                 return tally
@@ -157,8 +159,9 @@ class Run:
             # Quick steps share one look at the log. Each append still checks what came since.
             if is_capped or not schedule.ready or time.monotonic() - looked > _LOOK_EVERY:
                 inbox.refresh()
-                if self.home is not None:
-                    self.home.check(self.journal)
+                if self.home is not None and (moved := self.home.eviction(self.journal)):
+                    self.fatal = moved  # the steps that are running still get their outcomes
+                    return
                 self.totals, looked = {}, time.monotonic()
             while inbox.is_behind and not (
                 schedule.is_full or inbox.is_stale or self.stop.is_set()

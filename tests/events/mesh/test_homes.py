@@ -1,5 +1,7 @@
 """A consumer runs in one place, and treats imported events as it does local ones."""
 
+import pytest
+
 from support.event_projects import eventually, line
 from support.nats_sites import converge, end
 
@@ -37,6 +39,47 @@ def test_a_consumer_started_at_two_sites_runs_at_one_until_it_is_moved(mesh):
     assert "1 done" in other.consume().stderr
     assert sorted(a.read("../effects").split()) == sorted(other.ids("job.sent"))
     assert f"step runs at the site {other.server.name}" in home.run("status").stdout
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_consumer_that_is_moved_in_a_step_ends_it_before_the_new_home_begins(mesh, is_shared):
+    a, b = mesh.pair()
+    for host in a, b:
+        host.step(f"{EFFECT}; until [ -e ../go ]; do sleep 0.05; done")
+    sent = [event.id for event in a.log.dispatch_many("job.sent", range(5))]
+    old = a.follow("step.yaml", *["--nats", a.server.url] * is_shared)
+    eventually(lambda: b.ids("_started"))
+    new = b.follow("step.yaml", "--move-here")
+    eventually(lambda: len(a.ids("_wanted")) == 2)
+    assert len(b.ids("_homed")) == 1
+    a.write("../go", "")
+    assert old.wait(60) == 9
+    eventually(lambda: len(a.ids("job.done", "job.failed")) == 5)
+    assert sorted(event.site for event in a.events("job.done")) == [*"bbbb", "local"]
+    assert sorted(a.read("../effects").split()) == sorted(sent)
+    assert (new.poll(), a.ids("_conflict"), b.ids("_conflict")) == (None, [], [])
+
+
+def test_a_home_log_that_goes_back_in_time_or_is_lost_repeats_no_step(mesh):
+    a = mesh.site("a")
+    a.step(EFFECT)
+    a.join().consume()
+    a.log.dispatch_many("job.sent", range(3))
+    older = a.path.read_bytes()
+    a.consume()
+    eventually(lambda: "0 lines to send" in a.run("status").stdout)
+    end(a.bridge), a.path.write_bytes(older)
+    running = a.follow()
+    eventually(lambda: "lacks events that it once sent" in a.output)
+    a.join().log.dispatch("job.sent")
+    eventually(lambda: len(a.ids("job.done")) == 4)
+    eventually(lambda: "0 lines to send" in a.run("status").stdout)
+
+    end(running), a.path.unlink()  # under its daemon
+    eventually(lambda: a.path.exists() and a.ids("_joined"))
+    assert "0 done" in a.consume("step.yaml", "--move-here").stderr
+    assert "moves without word from the site a" in a.output
+    assert sorted(a.read("../effects").split()) == sorted(a.ids("job.sent"))
 
 
 def test_a_log_joins_only_while_no_consumer_runs_and_old_answers_stand(mesh):

@@ -31,7 +31,8 @@ def test_a_client_needs_the_right_login_certificate_and_site(mesh):
         (f"ws://127.0.0.1:{port}", "Write the NATS URL"),
     ]:
         assert cause in refusal(a, "--nats", url, "--site", "a")
-    assert "cannot name a site" in refusal(a, *a.mesh_options("b.>"))
+    for name in "b.>", "API":
+        assert "cannot name a site" in refusal(a, *a.mesh_options(name))
     assert "go with --nats" in refusal(a, "--site", "a")
 
     a.env["NATS_PASSWORD_FILE"] = str(a.write("password", a.env.pop("NATS_PASSWORD") + "\n"))

@@ -1,4 +1,4 @@
-"""Two sites are cut apart and joined again, while servers, a daemon and a worker are killed."""
+"""Two sites are cut apart and joined again, while servers, daemons and a worker are killed."""
 
 import os
 import random
@@ -37,7 +37,7 @@ def test_sites_end_with_the_same_events_and_each_has_one_outcome(mesh):
     chance = random.Random(10)
     a, b = mesh.pair()
     a2 = mesh.host(a.server, "a2").join("b")
-    hosts, sent = (a, a2, b), {}
+    hosts, sent, said = (a, a2, b), {}, {}
     workers = [host.start("-c", CONSUMER, "shared", a.server.url) for host in (a, a, a2)]
     b.start("-c", CONSUMER, "single")
     eventually(lambda: all(len(host.payloads("_homed")) == 2 for host in hosts))
@@ -49,7 +49,7 @@ def test_sites_end_with_the_same_events_and_each_has_one_outcome(mesh):
             payloads = range(min(chance.randint(1, EVENTS // 100), room))
             thread = chance.choice((None, None, f"t{chance.randrange(20)}"))
             for event in host.log.dispatch_many(f"{name}.sent", payloads, thread=thread):
-                sent[event.id] = name
+                sent[event.id], said[event.id] = name, event.payload
 
     def effects():
         path = mesh.folder / "effects"
@@ -72,7 +72,7 @@ def test_sites_end_with_the_same_events_and_each_has_one_outcome(mesh):
     b.server.relay.stop()
     at_work()
     fatal = a.log.dispatch("shared.sent", "fatal")  # it kills the worker in the middle of a step
-    sent[fatal.id] = "shared"
+    sent[fatal.id], said[fatal.id] = "shared", "fatal"
     eventually(lambda: any(worker.poll() for worker in workers), PATIENCE)
     dispatch(0.6), at_work()
     a.server.kill()
@@ -83,10 +83,12 @@ def test_sites_end_with_the_same_events_and_each_has_one_outcome(mesh):
     assert min(apart) > EVENTS // 10
 
     b.server.relay.start()
-    rejoined = time.monotonic()
+    rejoined, size = time.monotonic(), b.path.stat().st_size
+    eventually(lambda: b.path.stat().st_size > size, PATIENCE)
+    end(b.bridge), b.join("a")  # while the backlog crosses
 
     def all_have(*types):
-        time.sleep(EVENTS / 20_000)  # reading the logs takes CPU from those who write them
+        time.sleep(0.1 + EVENTS / 20_000)  # reading the logs takes CPU from those who write them
         return all(len(host.ids(*types)) >= EVENTS for host in hosts)
 
     eventually(lambda: all_have("*.sent"), PATIENCE)
@@ -97,7 +99,8 @@ def test_sites_end_with_the_same_events_and_each_has_one_outcome(mesh):
 
     assert len(sent) == EVENTS
     for host in hosts:
-        assert sorted(host.ids("*.sent")) == sorted(sent)
+        assert {event.id: event.payload for event in host.events("*.sent")} == said
+        assert all(event.payload == said[event.parent] for event in host.events("*.done"))
         outcomes = sorted(host.ids("*.done", "*.failed"))
         assert outcomes == sorted(reply_id(name, id) for id, name in sent.items())
         assert host.ids("_conflict", "_skipped") == []

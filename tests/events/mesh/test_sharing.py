@@ -16,8 +16,8 @@ GATED = """echo "$TRUEUP_PARENT $PPID" >> ../effects
 until [ -e "../$TRUEUP_PARENT" ]; do sleep 0.05; done"""
 
 
-def worker(host):
-    arguments = "consume", "-c", "step.yaml", "--nats", host.server.url
+def worker(host, *more):
+    arguments = "consume", "-c", "step.yaml", "--nats", host.server.url, *more
     return host.start("-c", f"{SHORT_LEASE}; trueup.cli.main()", *arguments)
 
 
@@ -51,6 +51,18 @@ def test_hosts_share_the_work_of_a_file_and_keep_each_thread_in_order(mesh):
     two.log.dispatch("job.sent")
     assert "1 done" in two.consume("step.yaml", "--move-here").stderr
     assert len(effects(one)) == 42
+
+
+def test_once_does_not_wait_for_ever_on_a_log_whose_daemon_is_gone(mesh):
+    one = mesh.site("a").join()
+    two = mesh.host(one.server, "two").join()
+    two.step("cat")
+    two.consume("step.yaml", "--nats", two.server.url)
+    end(two.bridge)
+    one.log.dispatch("job.sent")
+    eventually(lambda: "0 lines to send" in one.run("status").stdout)
+    assert worker(two, "--once").wait(60) == 9
+    assert "Run `trueup daemon --nats` on it" in two.output
 
 
 def test_a_long_step_outlasts_its_server_and_a_dead_one_is_not_repeated(mesh):

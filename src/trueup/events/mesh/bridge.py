@@ -12,8 +12,9 @@ from trueup import credentials
 from trueup.errors import ConfigError, TrueupError
 from trueup.events.journal import Journal, logger
 from trueup.events.lines import CHUNK
-from trueup.events.mesh import homes, streams
+from trueup.events.mesh import streams
 from trueup.events.mesh.exports import Exporter
+from trueup.events.mesh.housing import Housing
 from trueup.events.mesh.imports import Importer
 from trueup.events.mesh.link import RETRY, Link, Lost, Server, connected
 from trueup.events.mesh.membership import join
@@ -24,16 +25,17 @@ if TYPE_CHECKING:
     from trueup.events.protocol import Log
 
 _SITE = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
+_RESERVED = ("local", "API")  # an event's site outside a mesh; $JS.API never leaves its server
 _TICK = 0.5
 
 
 class Bridge:
     def __init__(self, log: Log, url: str, site: str, peers: Sequence[str]) -> None:
         for name in (site, *peers):
-            if not re.fullmatch(_SITE, name) or name == "local":
+            if not re.fullmatch(_SITE, name) or name in _RESERVED:
                 raise ConfigError(
                     f"{name!r:.80} cannot name a site. Use up to 64 letters, digits, - and _, "
-                    "other than `local`."
+                    "other than `local` and `API`."
                 )
         self.server, self.site = Server(url), site
         self.peers = sorted({*peers} - {site})
@@ -48,14 +50,18 @@ class Bridge:
         with suppress(Lost):
             async with connected(self.server, self.site):
                 pass
+        await self._join()
+        self._tell("connecting", {})
+
+    async def _join(self) -> None:
         self._member = await asyncio.to_thread(join, self._journal, self.site)
         self._memo = Memo(self._journal.log, self._member, "state")
-        self._tell("connecting", {})
 
     async def run(self) -> None:
         with self._journal:
             while True:
                 try:
+                    await self._join()  # again, since a log that was deleted meanwhile has left
                     async with connected(self.server, self.site) as link:
                         await link.until_lost(self._session(link))
                 except Exception as error:  # the daemon must go on accepting events
@@ -81,7 +87,7 @@ class Bridge:
 
     async def _session(self, link: Link) -> None:
         await streams.create(link)
-        sources = streams.Sources(link, [self.site, *self.peers])
+        sources = streams.Sources(link, sites := [self.site, *self.peers])
         await self._look(link)
         own, epoch = self._heads[self.site].epoch, await sources.tend(self._heads, prune=True)
         exporter = Exporter(self._journal, self._member, link, own)
@@ -97,7 +103,12 @@ class Bridge:
                 await asyncio.to_thread(self._journal.store, CHUNK)
                 self._problem = None
 
-        await link.until_lost(exporter.run(), self._importer.run(), watch(), self._house(link))
+        def epochs() -> dict[str, str]:
+            return {site: head.epoch for site, head in self._heads.items()}
+
+        housing = Housing(self._journal, link, sites, epochs, exporter, self._importer)
+        work = exporter.run(), self._importer.run(), housing.run(self._member.log)
+        await link.until_lost(*work, watch())
 
     async def _look(self, link: Link) -> None:
         heads = {self.site: await streams.head(link, streams.out(self.site))}
@@ -123,26 +134,3 @@ class Bridge:
         for site, why in self._absent.items():
             peers[site] = {"connected": False, "behind": None, "problem": why}
         self._tell(None, peers)
-
-    async def _house(self, link: Link) -> None:
-        """Settle the homes that consumers ask for, once the log has all that they did elsewhere."""
-        journal, sites = self._journal, [self.site, *self.peers]
-        while True:
-            await asyncio.sleep(_TICK / 2)
-            if self._absent or not (asked := await asyncio.to_thread(homes.wishes, journal)):
-                continue
-            with suppress(Lost):  # a peer has gone again
-                if not all([await streams.is_filled(link, site) for site in sites]):
-                    continue
-                heads = {site: await streams.head(link, streams.out(site), site) for site in sites}
-                if any(self._heads.get(s, ("",))[0] != heads[s].epoch for s in sites):
-                    continue
-                await self._read_up_to(heads)
-                for wish in await asyncio.to_thread(homes.wishes, journal):
-                    if wish in asked and (decided := await streams.claim(link, wish, sites)):
-                        await asyncio.to_thread(journal.append_new, [decided.as_event()])
-
-    async def _read_up_to(self, heads: dict[str, Head]) -> None:
-        importer = self._importer
-        while importer.waiting or any(importer.seen.get(s, 0) < h.last for s, h in heads.items()):
-            await asyncio.sleep(_TICK / 10)

@@ -23,7 +23,8 @@ from trueup.events.ids import derived
 from trueup.events.inbox import Inbox, Job
 from trueup.events.journal import logger
 from trueup.events.mesh import streams, wire
-from trueup.events.mesh.homes import PATIENCE
+from trueup.events.mesh.homes import PATIENCE, Home
+from trueup.events.mesh.housing import hear_moves
 from trueup.events.mesh.link import RETRY, SECOND, Link, Lost, Puller, Server, connected
 from trueup.events.mesh.streams import ALL
 from trueup.events.reading import IDLE_POLL, POLL
@@ -46,15 +47,16 @@ _WRITER = "Trueup-Writer"
 class Deliveries:
     """Jobs appear in ``ready``, and stay this process's until they are released."""
 
-    def __init__(self, server: Server, site: str, journal: Journal, spec: Spec) -> None:
-        self._server, self._site, self._journal, self._spec = server, site, journal, spec
+    def __init__(self, server: Server, home: Home, journal: Journal, spec: Spec) -> None:
+        self._server, self._home, self._journal, self._spec = server, home, journal, spec
+        self._site = home.site
         self._inbox = Inbox(journal, spec.subscription)
         self._writer = os.urandom(16).hex()
-        self._roll_call = f"trueup.{site}.{derived(spec.name)}"
+        self._roll_call = f"trueup.{home.site}.{derived(spec.name)}"
         self._held: dict[str, asyncio.Event] = {}
         self._link: Link | None = None
         self._buckets: list[str] = []
-        self._has_warned = False
+        self.has_missed = False  # an event was in the stream, and did not come to the log
         self.ready: deque[Job] = deque()
         self.on_ready: Callable[[], object] = lambda: None
         self.failure: BaseException | None = None
@@ -152,6 +154,9 @@ class Deliveries:
                 await call.respond(b"")
 
         await link.client.subscribe(self._roll_call, cb=answer)
+        await hear_moves(link, self._journal, self._spec.name, has_left=lambda _: False)
+        if move := await streams.claimed(link, self._site, self._home.next_id):  # it came earlier
+            await asyncio.to_thread(self._journal.append_new, [move.as_wish()])
         epoch, _ = await streams.head(link, ALL)
         while not await streams.is_filled(link, self._site):
             await asyncio.sleep(RETRY)
@@ -225,11 +230,11 @@ class Deliveries:
         while (jobs := await asyncio.to_thread(self._jobs, event.id)) != []:
             if jobs is None:
                 if time.monotonic() - heard > LEASE:
-                    if not self._has_warned:
+                    if not self.has_missed:
                         logger.warning(
                             "%s: this log is behind. Is its daemon running?", self._spec.name
                         )
-                    self._has_warned = True
+                    self.has_missed = True
                     return False
                 await asyncio.sleep(2 * POLL)
             elif held := self._held.get((job := jobs[0]).key):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import gzip
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from trueup.events.archive import event_in, segments
@@ -27,14 +27,23 @@ if TYPE_CHECKING:
 _WINDOW = 128  # messages in flight; one connection keeps them in order
 
 
-def unsent_from(journal: Journal, saved: Iterable[int] | None) -> Mark:
+def _unsent_from(journal: Journal, saved: Iterable[int] | None) -> Mark:
     """A saved mark if it still holds, or else the start of the log."""
     if saved and (mark := Mark(*saved)).holds(journal.log, *journal.log.end()):
         return mark
     return Mark(journal.mark.generation)
 
 
-def answered(journal: Journal, events: list[Event]) -> dict[str, list[str]]:
+def unsent(journal: Journal, site: str, saved: Iterable[int] | None) -> Iterator[Event]:
+    """The site's events after a saved mark."""
+    journal.catch_up()
+    era, mark = journal.era, _unsent_from(journal, saved)
+    while (step := journal.scan(era, mark, report=False)) and step[1] != mark:
+        yield from (event for event in step[0] if wire.leaves(event, site))
+        mark = step[1]
+
+
+def _answered(journal: Journal, events: list[Event]) -> dict[str, list[str]]:
     """Which consumers have given each event an outcome.
 
     In a log's history, the outcome can be far behind its event, and a consumer of the same name
@@ -65,11 +74,17 @@ class Exporter:
         self._journal, self._member, self._link, self._epoch = journal, member, link, epoch
         self._memo = Memo(journal.log, member, "sent")
         saved = self._memo.load()
+        self._latest: str | None = saved.get("latest")  # see ``homes.is_whole``
         saved = saved if saved.get("epoch") == epoch else {}
         self._mark = saved.get("mark")
         self._segments: list[str] = saved.get("segments", [])
         self._proof: str | None = saved.get("proof")  # the last subject that was stored
         self._is_refill: bool = saved.get("refill", True)
+
+    def has_sent(self, consumer: str) -> bool:
+        """Whether the stream has all of a consumer's records."""
+        waiting = unsent(self._journal, self._link.site, self._mark)
+        return all(event.meta.get("consumer") != consumer for event in waiting)
 
     async def run(self) -> None:
         link, journal = self._link, self._journal
@@ -78,7 +93,7 @@ class Exporter:
             raise Lost("The server has lost messages that it had confirmed. Sending all again.")
         while True:
             await asyncio.to_thread(journal.catch_up)
-            era, mark = journal.era, unsent_from(journal, self._mark)
+            era, mark = journal.era, _unsent_from(journal, self._mark)
             for path in segments(journal.log):
                 if path.name not in self._segments:
                     await self._send_segment(path)
@@ -98,6 +113,7 @@ class Exporter:
             if (step := await asyncio.to_thread(more)) is None:
                 return
             await self._send(step[0], {})
+            await asyncio.to_thread(self._note, step[0])
             is_at_end = step[1] == mark or step[1].offset >= end[1]
             self._mark = mark = step[1]
             self._is_refill &= mark.offset < journal.mark.offset
@@ -107,10 +123,17 @@ class Exporter:
                 segments=self._segments,
                 proof=self._proof,
                 refill=self._is_refill,
+                latest=self._latest,
             )
             while is_at_end:
                 await asyncio.sleep(GATHER)
                 is_at_end = journal.log.end() == end
+
+    def _note(self, sent: list[Event]) -> None:
+        """Remember a consumer's latest record, unless the log has yet to get the last one back."""
+        ids = [e.id for e in sent if "consumer" in e.meta and wire.leaves(e, self._link.site)]
+        if ids and (self._latest is None or self._journal.places([self._latest])):
+            self._latest = ids[-1]
 
     async def _send_segment(self, path: Path) -> None:
         """What was archived before it was sent, or before the server lost it, still goes out."""
@@ -125,7 +148,7 @@ class Exporter:
     async def _send(self, events: list[Event], headers: dict[str, str]) -> None:
         link, messages, refused = self._link, [], []
         events = [event for event in events if wire.leaves(event, link.site)]
-        names = await asyncio.to_thread(answered, self._journal, events) if self._is_refill else {}
+        names = await asyncio.to_thread(_answered, self._journal, events) if self._is_refill else {}
         for event in events:
             about = {wire.ANSWERED: " ".join(names[event.id])} if event.id in names else {}
             try:

@@ -11,6 +11,7 @@ from trueup.events.errors import Busy, LogError
 from trueup.events.ids import derived
 from trueup.events.journal import logger
 from trueup.events.mesh.membership import MESH, Member
+from trueup.events.mesh.progress import Memo
 from trueup.events.reading import IDLE_POLL
 from trueup.events.spec import REGISTRY
 
@@ -51,10 +52,20 @@ class Home(NamedTuple):
     def as_event(self) -> Event:
         return own_event(self.id, HOMED, REGISTRY, self._asdict(), {})
 
-    def check(self, journal: Journal) -> None:
-        """Raises ``Busy`` once the log says that the consumer has moved on."""
-        if journal.places([_id(self.name, self.moves + 1)]) and (now := home(journal, self.name)):
-            raise Busy(f"The consumer {self.name} has moved to {now.place}, so this one stopped.")
+    def as_wish(self) -> Event:
+        return own_event(derived(WANTED, self.id), WANTED, MESH, self._asdict(), {})
+
+    @property
+    def next_id(self) -> str:
+        return _id(self.name, self.moves + 1)
+
+    def eviction(self, journal: Journal) -> Busy | None:
+        """Why the consumer must stop, once the log says that it has moved on, or is about to."""
+        for id in journal.places([self.next_id, derived(WANTED, self.next_id)]):
+            if event := journal.get(id):
+                place = Home.from_data(event.payload).place
+                return Busy(f"The consumer {self.name} has moved to {place}, so this one stopped.")
+        return None
 
 
 def _id(name: str, moves: int) -> str:
@@ -92,27 +103,45 @@ def settle(
     """The consumer's home, or ``None`` if stopped first. Raises ``Busy`` if it is elsewhere."""
     here = member.site, None if shared else member.log
     found = home(journal, name)
-    if found is None or (move and found[2:] != here):
+    while found is None or (move and found[2:] != here):
         wish = Home(name, found.moves + 1 if found else 0, *here)
-        journal.append_new([own_event(derived(WANTED, *wish), WANTED, MESH, wish._asdict(), {})])
-        if not _decided(journal, wish, stop, once):
+        journal.append_new([wish.as_wish()])
+        why = (
+            f"{name} is waiting for its home to be settled. For that, `trueup daemon --nats` "
+            "must be running on this log, and reach every site; see `trueup status`."
+        )
+        if found:
+            why += f" Its steps at {found.place}, must have ended too."
+        if not _arrives(journal, wish.id, why, stop, once):
             return None
         found = home(journal, name)
-    if found is not None and found[2:] != here:
+    if found[2:] != here:
         raise Busy(
             f"The consumer {name} has its home at {found.place}, and runs only there. To run it "
-            "this way instead, stop it there, and start it once with --move-here."
+            "this way instead, start it once with --move-here."
         )
     return found
 
 
-def _decided(journal: Journal, wish: Home, stop: threading.Event, once: bool) -> bool:
+def is_whole(journal: Journal, member: Member, stop: threading.Event, once: bool) -> bool:
+    """Waits until a log that was put back to an older copy has regained what it had sent.
+
+    Until then, answered events would look new. False if stopped first.
+    """
+    memo = Memo(journal.log, member, "sent")
     why = (
-        f"{wish.name} is waiting for its home to be settled. For that, `trueup daemon --nats` "
-        "must be running on this log, and reach every site; see `trueup status`."
+        f"{journal.log.address} lacks events that it once sent, so its consumers wait until "
+        "`trueup daemon --nats` has brought them back. If no server has them any more, stop the "
+        f"daemon and delete {memo.path}. Their steps then run again."
     )
+    latest = memo.load().get("latest")
+    return latest is None or _arrives(journal, latest, why, stop, once)
+
+
+def _arrives(journal: Journal, id: str, why: str, stop: threading.Event, once: bool) -> bool:
+    journal.catch_up()
     began, has_warned = time.monotonic(), False
-    while not journal.places([wish.id]):
+    while not journal.places([id]):
         waited = time.monotonic() - began
         if once and waited > PATIENCE:
             raise LogError(why)

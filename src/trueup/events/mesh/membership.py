@@ -14,6 +14,7 @@ from trueup.events.writing import joined
 
 if TYPE_CHECKING:
     from trueup.events.journal import Journal
+    from trueup.events.protocol import Log
 
 MESH = "_mesh"  # the thread in which a log says where it stands
 
@@ -29,6 +30,17 @@ def membership(journal: Journal) -> Member | None:
     journal.catch_up()
     joins = [event for event in journal.thread(MESH) if event.type == JOINED]
     return Member(joins[-1].site, joins[0].id) if joins else None
+
+
+def has_daemon(log: Log) -> bool:
+    """Whether one runs on it with ``--nats``."""
+    return not is_free(log, "+mesh")
+
+
+def is_free(log: Log, lock: str) -> bool:
+    if (hold := log.hold(lock)) is not None:
+        hold.release()
+    return hold is not None
 
 
 def join(journal: Journal, site: str) -> Member:

@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 
 class Memo:
     def __init__(self, log: Log, member: Member, name: Literal["sent", "read", "state"]) -> None:
-        self._path, self._member = Path(log.state, f"+mesh.{name}"), member
+        self.path, self._member = Path(log.state, f"+mesh.{name}"), member
 
     def load(self) -> dict[str, Any]:
-        return cursor.unseal(self._path, self._member) or {}
+        return cursor.unseal(self.path, self._member) or {}
 
     def save(self, **facts: object) -> None:
-        cursor.seal(self._path, self._member, facts)
+        cursor.seal(self.path, self._member, facts)
 
 
 def report(journal: Journal, reports: Sequence[Event]) -> None:

@@ -17,7 +17,7 @@ from trueup.events.journal import Journal, logger
 from trueup.events.mesh import homes
 from trueup.events.mesh.deliveries import Deliveries
 from trueup.events.mesh.link import Server
-from trueup.events.mesh.membership import membership
+from trueup.events.mesh.membership import has_daemon, membership
 from trueup.events.outbox import Outbox
 from trueup.events.outcomes import Scribe
 from trueup.events.runner import Run, Tally, register
@@ -52,7 +52,7 @@ def share(
         if home is None:
             return tally
         register(journal, spec)
-        with _seat(log, spec.name) as hold, Deliveries(server, member.site, journal, spec) as work:
+        with _seat(log, spec.name) as hold, Deliveries(server, home, journal, spec) as work:
             context = Context(journal, spec, Scribe(spec), hold)
             inbox, outbox = _Inbox(journal, spec, work, stop), _Outbox(journal, spec, work, stop)
             run = _Run(context, step, tally, stop, on_outcome, home, inbox, outbox)
@@ -109,6 +109,10 @@ class _Inbox(Inbox):
 
     def is_drained(self) -> bool:
         if not self._work.is_drained(self._stop):
+            if self._work.has_missed and not has_daemon(log := self._journal.log):
+                raise LogError(
+                    f"{log.address} lacks events of its site. Run `trueup daemon --nats` on it."
+                )
             self._stuck = "", 0.0
             return False
         # The log may have events that the daemon has yet to send.

@@ -76,18 +76,26 @@ async def is_filled(link: Link, site: str) -> bool:
     return age.total_seconds() >= _QUIET
 
 
+def _claim_on(site: str, id: str) -> str:
+    return f"state.{site}.home.{derived(id)}"
+
+
+async def claimed(link: Link, site: str, id: str) -> Home | None:
+    """The home with this id, if a site's server has it on record."""
+    stored = await link.stored(f"STATE_{site}", subject := _claim_on(site, id), site)
+    try:
+        return stored and Home.from_data(json.loads(stored.data))
+    except ValueError:
+        raise Lost(f"The claim on {subject} is damaged. Purge that subject.") from None
+
+
 async def claim(link: Link, wish: Home, sites: Collection[str]) -> Home | None:
     """The home that every site's server has on record. The first of them decides a race."""
     for number, site in enumerate(sorted(sites)):
-        subject = f"state.{site}.home.{derived(wish.id)}"
-        if await link.publish(subject, json.dumps(wish._asdict()).encode()):
+        if await link.publish(_claim_on(site, wish.id), json.dumps(wish._asdict()).encode()):
             continue
-        stored = await link.stored(f"STATE_{site}", subject, site)
-        try:
-            first = Home.from_data(json.loads(stored.data if stored else b""))
-        except ValueError:
-            raise Lost(f"The claim on {subject} is damaged. Purge that subject.") from None
-        if first.id != wish.id or (number and first != wish):
+        first = await claimed(link, site, wish.id)
+        if first is None or first.id != wish.id or (number and first != wish):
             return None  # decided before a site was added; the decision is on its way here
         wish = first
     return wish
