@@ -1,10 +1,11 @@
 """An agent tightens a draft in a staged folder, and the result is published.
 
-Usage: python examples/editing/flow.py CLAUDE
+Usage: CLAUDE=claude python examples/editing/flow.py
 
-CLAUDE is the claude program to use, such as `claude`. Only the first run starts it.
+CLAUDE is the claude program to use. Only the first run starts it.
 """
 
+import os
 import sys
 from pathlib import Path
 
@@ -13,38 +14,38 @@ from pydantic import BaseModel
 from trueup import AgentSpec, AgentTask, Dag, cli_invoker
 
 HERE = Path(__file__).parent
+CLAUDE = os.environ.get("CLAUDE", "$CLAUDE")  # unset, it names no program, so none is started
 
 
 class Summary(BaseModel):
     changes: list[str]
 
 
-def workflow(claude: str) -> Dag:
-    dag = Dag(root=HERE, name="editing", agent_slots=2)
-
-    @dag.node
-    def draft(ctx):
-        return ctx.read_text("notes.md")
-
-    @dag.agent(invoker=cli_invoker(claude), spec=AgentSpec.load(HERE / "agents/editor"))
-    def edit(draft):
-        return AgentTask(
-            "Tighten draft.md. Put any questions for its author in queries.md.",
-            output=Summary,
-            files={"draft.md": draft},
-            collect=["*.md"],
-            publish={"draft.md": "out/final.md"},
-        )
-
-    @dag.node
-    def changelog(edit, ctx):
-        ctx.write("out/changes.md", "".join(f"- {change}\n" for change in edit.changes))
-
-    return dag
+dag = Dag(root=HERE, name="editing", agent_slots=2)
 
 
-def main(claude: str) -> int:
-    dag = workflow(claude)
+@dag.node
+def draft(ctx):
+    return ctx.read_text("notes.md")
+
+
+@dag.agent(invoker=cli_invoker(CLAUDE), spec=AgentSpec.load(HERE / "agents/editor"))
+def edit(draft):
+    return AgentTask(
+        "Tighten draft.md. Put any questions for its author in queries.md.",
+        output=Summary,
+        files={"draft.md": draft},
+        collect=["*.md"],
+        publish={"draft.md": "out/final.md"},
+    )
+
+
+@dag.node
+def changelog(edit, ctx):
+    ctx.write("out/changes.md", "".join(f"- {change}\n" for change in edit.changes))
+
+
+def main() -> int:
     run = dag.run()
     if run.status != "done":
         print(run.failures, file=sys.stderr)
@@ -55,4 +56,4 @@ def main(claude: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]) if len(sys.argv) == 2 else __doc__)
+    sys.exit(main() if "CLAUDE" in os.environ else __doc__)

@@ -44,7 +44,8 @@ def test_the_example_publishes_an_edit_and_a_rerun_starts_no_process(claude, wor
     program.chmod(0o755)
 
     def run():
-        done = python(folder / "flow.py", program, cwd=work, env={**os.environ, **invoker.env})
+        env = {**os.environ, **invoker.env, "CLAUDE": str(program)}
+        done = python(folder / "flow.py", cwd=work, env=env)
         assert done.returncode == 0, done.stderr
         assert "\nExports are now" in (folder / "out/final.md").read_text()
         assert sorted(os.listdir(folder / "out")) == ["changes.md", "final.md"]

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import runpy
 import shutil
 import subprocess
 import tomllib
@@ -117,11 +116,6 @@ def test_the_examples_and_a_new_project_have_no_findings(tmp_path, init):
     done = trueup("check", "--strict", ".", *flows, cwd=tmp_path)
     said = f"{len(flows) + 1} workflows loaded: 0 errors, 0 warnings\n"
     assert (done.returncode, done.stdout, done.stderr) == (0, "", said)
-
-
-def test_the_agent_example_has_no_findings():
-    workflow = runpy.run_path(str(ROOT / "examples/editing/flow.py"))["workflow"]
-    assert workflow("/never/started").check() == []
 
 
 def test_warnings_fail_only_under_strict_and_consumers_are_checked_too(tmp_path):
