@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from trueup.errors import MissingExtra
@@ -28,4 +30,15 @@ def require(extra: str, module: str | None = None) -> Any:
 
 
 def install_hint(extra: str) -> str:
-    return f'Install the extra "{extra}": pip install ".[{extra}]" in a checkout of trueup.'
+    """It names the libraries themselves, so it works however trueup was installed."""
+    wanted = list(_requirements(extra)) or [f".[{extra}]"]  # an editable install can be out of date
+    return f'Install the extra "{extra}": pip install {shlex.join(wanted)}'
+
+
+def _requirements(extra: str) -> Iterator[str]:
+    from importlib.metadata import requires
+
+    for line in requires("trueup") or ():  # the build has spelt out the extras that one includes
+        requirement, _, marker = line.partition(";")
+        if marker.replace('"', "'").strip() == f"extra == '{extra}'":
+            yield requirement.strip()

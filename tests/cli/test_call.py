@@ -97,3 +97,35 @@ def test_a_bad_schema_is_named(call, tmp_path, schema, cause):
     (tmp_path / "bad.json").write_text("{type: object}")
     done = call("Score", schema=schema)
     assert (done.returncode, cause in done.stderr) == (2, True)
+
+
+def test_the_dash_may_follow_the_options_but_a_stray_word_may_not(call, server):
+    assert call("Score:", "--retries", "0", "-", stdin="the scene", schema=None).returncode == 0
+    assert server.seen[0].prompt == "Score:\n\nthe scene"
+    stray = call("Score:", "--retries", "0", "stray")
+    assert (stray.returncode, "usage: trueup call" in stray.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "schema", "said"),
+    [
+        (["Triage", "-"], None, "Standard input is empty"),
+        (["Triage", "pr.diff"], None, "--attach pr.diff"),
+        (["Triage"], "sample.json", "any reply would pass"),
+        (["Triage"], "models.py", "models.py:Verdict"),
+    ],
+)
+def test_a_slip_that_would_give_a_baseless_answer_sends_nothing(
+    call, server, tmp_path, prompt, schema, said
+):
+    (tmp_path / "pr.diff").write_text("-check()")
+    (tmp_path / "sample.json").write_text('{"risk": "string"}')
+    done = call(*prompt, schema=schema)
+    assert (done.returncode, server.seen) == (2, [])
+    assert said in done.stderr
+
+
+def test_a_401_says_if_no_key_was_sent(call, server):
+    server.script = [Fail(401), Fail(401)]
+    assert "No key was sent" in call("Hi", env={"OPENAI_API_KEY": "dummy"}).stderr
+    assert "Check the key" in call("Hi", "--api-key-env", "KEY", env={"KEY": "dummy"}).stderr

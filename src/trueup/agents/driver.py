@@ -204,7 +204,7 @@ class Driver:
         if not (found := shutil.which(invoker.bin, path=self.env.get("PATH", os.defpath))):
             raise AgentError(
                 f"There is no program {invoker.bin!r}. Install it with {invoker.install}, or "
-                "give its path as bin=.",
+                "give its path as bin= or --bin.",
                 kind="cli_missing",
             )
         program = os.path.abspath(found)

@@ -80,7 +80,7 @@ _ADVICE: dict[ProviderKind, str] = {
     "auth": "Check the key.",
     "permission": "Check that the key may use this model.",
     "quota": "Add credit or raise the limit; retrying will not help.",
-    "not_found": "Check the model's name and the address.",
+    "not_found": "Check the model's name and the address, which often ends in /v1.",
     "context_length": "Shorten the prompt, or use a model with a larger context.",
 }
 
@@ -91,7 +91,9 @@ def request_id(headers: Mapping[str, str]) -> str | None:
     )
 
 
-def from_response(name: str, status: int, headers: Mapping[str, str], body: Any) -> ProviderError:
+def from_response(
+    name: str, status: int, headers: Mapping[str, str], body: Any, sent_no_key: bool = False
+) -> ProviderError:
     """``body`` is JSON data or text. With status 200, it holds the error that came inside."""
     error = _error_in(body)
     codes = _codes(error)
@@ -102,6 +104,8 @@ def from_response(name: str, status: int, headers: Mapping[str, str], body: Any)
     advice = _ADVICE.get(kind, "")
     if 300 <= status < 400:
         advice = "Redirects are not followed, as the key would go along. Use the final address."
+    elif kind == "auth" and sent_no_key:
+        advice = "No key was sent. Name its variable with api_key_env, or --api-key-env."
     elif meant in (400, 422, 500, 501) and re.search(_ABOUT_SCHEMA, words, re.IGNORECASE):
         kind = "bad_request"
         advice = "If the server cannot enforce this schema, pass native=False to the transport."

@@ -126,7 +126,8 @@ class Settings:
             return None
         if not re.fullmatch(r"[A-Z_][A-Z\d_]*|\w{1,19}", variables[0]):  # it may be a key
             raise MissingKey("api_key_env must name a variable. For the key itself, use api_key=.")
-        other = "or pass api_key=" if owns else f"since the key given in code is for {self.owner}"
+        taken = f"since the key given in code is for {self.owner}"
+        other = "or give HTTPTransport an api_key" if owns else taken
         raise MissingKey(f"No key for {name}. Set {' or '.join(variables)}, {other}.")
 
 
