@@ -201,3 +201,11 @@ def test_a_validator_runs_once(text):
 def test_a_bug_in_a_validator_propagates(text, validator):
     with pytest.raises(KeyError):
         parse_reply(text, list[Annotated[int, validator(lambda value: {}[value])]])
+
+
+@pytest.mark.parametrize("pointer", ["#/$defs/A%20Contact", "#/$defs/Any/anyOf/0"])
+def test_a_misspelt_key_is_found_behind_any_reference(pointer):
+    contact = {"type": "object", "properties": {"name": {}, "phone_number": {}}}
+    schema = {"$ref": pointer, "$defs": {"A Contact": contact, "Any": {"anyOf": [contact]}}}
+    with pytest.raises(InvalidReply, match='Did you mean "phone_number"'):
+        parse_reply('{"name": "Ada", "phone_numbr": "555"}', schema)

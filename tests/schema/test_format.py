@@ -89,3 +89,8 @@ def bounded(kind, **bounds):
 )
 def test_every_bound_is_kept(output, text):
     assert section(output) in (text, f"{text}.")
+
+
+def test_a_schema_with_no_title_is_not_blamed_for_a_bad_reply():
+    failed = try_validated(scripted(['"seven"']), "How many?", {"type": "integer"}, max_repairs=0)
+    assert "gave no valid answer in 1 attempt" in str(failed.error)

@@ -10,12 +10,12 @@ from trueup.attempts import Problem, quote
 from trueup.errors import InvalidReply
 from trueup.replies import reasoning
 from trueup.replies.data import DECODER, too_deep
-from trueup.replies.limits import MAX_DEPTH, MAX_FALSE_STARTS, TOO_DEEP, TOO_TANGLED
+from trueup.replies.limits import MAX_FALSE_STARTS, TOO_DEEP, TOO_TANGLED
 from trueup.replies.patterns import lazy
 from trueup.replies.shape import Shape, fold
 from trueup.replies.syntax import BadSyntax, Parser
 
-_OPENING = lazy(
+OPENING = lazy(
     r"[{\uff5b\uff3b]|(?<!\x1b)\[(?!\[? ## \w+ ## \]\])|\b[A-Z]\w{0,80}\((?=\s{0,80}\w{1,80}=)"
 )
 _BRACKET = lazy(r'\\.|"(?>(?:[^"\\\n]++|\\.)*)"?|[{}\[\]]')
@@ -68,12 +68,12 @@ class Scan:
         text, at = self._text, 0
         tags = reasoning.tags() if reasoning.may_have_tags(text) else None
         tag = tags and tags.search(text)
-        opening = _OPENING.search(text)
+        opening = OPENING.search(text)
         while True:
             if tags and tag and tag.start() < at:
                 tag = tags.search(text, at)
             if opening and opening.start() < at:
-                opening = _OPENING.search(text, at)
+                opening = OPENING.search(text, at)
             first = tag if tag and (not opening or tag.start() <= opening.start()) else opening
             self._prose.append(text[at : first.start() if first else None])
             if not first:
@@ -101,7 +101,7 @@ class Scan:
             except RecursionError:
                 raise InvalidReply([TOO_DEEP]) from None
             else:
-                if end - start > 2 * MAX_DEPTH and too_deep(data):
+                if too_deep(data, text[start:end]):
                     raise InvalidReply([TOO_DEEP])
                 return self._add(start, end, data=data)
         parser = Parser(text, start)

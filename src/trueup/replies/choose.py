@@ -5,25 +5,19 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
-from trueup.attempts import Problem, quote
+from trueup.attempts import Problem
 from trueup.errors import InvalidReply
 from trueup.replies import keys, prose, wrappers
 from trueup.replies.candidates import Candidate, Scan
-from trueup.replies.data import Bare, Number, is_empty, keys_in, levels, shown
+from trueup.replies.data import Bare, Number, is_empty, levels, shown
 from trueup.replies.echoes import is_schema
 from trueup.replies.fit import Fitter
+from trueup.replies.framing import check_debris, framing_of, is_fragment
 from trueup.replies.notes import Notes
-from trueup.replies.outline import PAIR
 from trueup.replies.patterns import lazy
 from trueup.replies.shape import Shape, fold
 
 _SEPARATOR = lazy(r"(?>(?:[\s,]++|```\w*+|</?tool_call>|[-*] |\d{1,4}[.)] )*)")
-_DEBRIS_AFTER = lazy(
-    r"""[\s}\]]*+(?:,\s*+(?:["'{\[\d]|\w++: *+(?:["'\d]|true|false|\Z)|\Z|```)"""
-    r"""|["'][\w ]{1,80}["']\s*+:)"""
-    r"""|[^{\[]*?["\d]\s*+[}\]]|[}\]]?"\s*+,|\s*+[+*]\s*+(?:\[|\d++\s*+\Z)"""
-)
-_DEBRIS_BEFORE = lazy(r"""(?:["'][\w ]{1,80}["']\s*:|["}\]]\s*,)\s*\Z""")
 _TEMPLATE = lazy(r""":\s*+(?:<[\w ]++>|(?:string|str|number|int|integer|boolean)\b)""")
 _NOT_ANSWERS = ("example_echo", "schema_echo", "placeholder")
 _MAX_RIVALS = 50
@@ -45,14 +39,14 @@ def choose(scan: Scan, shape: Shape, fitter: Fitter) -> Choice | None:
         if each.problem and not (len(found) > 1 and _is_template(each)):
             raise InvalidReply([each.problem])
     found = [each for each in found if not each.problem]
-    if not found or any(_is_fragment(each, shape) for each in found[:_MAX_RIVALS]):
+    if not found or any(is_fragment(each, shape) for each in found[:_MAX_RIVALS]):
         return None
     if isinstance(found[-1].data, dict) and "array" not in shape.kinds and len(scan.found) == 1:
         # A stray comma. Where a list is wanted, it would show that more was to come.
         found[0].after = re.sub(r"\A,(?=\s*+(?:```|\Z))", "", found[0].after)
     for each in found:
         if each is found[-1] or not _SEPARATOR.fullmatch(each.after):
-            _check_debris(each)
+            check_debris(each)
     if _are_items(found, shape):
         data, notes = fitter.read([each.data for each in found])
         notes.fixes += ["json_lines", *(fix for each in found for fix in each.fixes)]
@@ -72,30 +66,10 @@ def choose(scan: Scan, shape: Shape, fitter: Fitter) -> Choice | None:
     after = " ".join(each.after for each in scan.found[end:])
     if len(found) > 1:  # "or" led to the same value again, since there is no rival
         after = re.sub(r"(?i)\A\W*+or\b", "", after)
-    framing = _framing(before, after, len(found) > 1 and first is last)
+    framing = framing_of(before, after, len(found) > 1 and first is last)
     if "prose" in framing:
         prose.check_context(before, after, _says_nothing(data), notes)
     return Choice(data, notes, source, framing)
-
-
-def _check_debris(candidate: Candidate) -> None:
-    """Bits of JSON next to a value show that it is only a part of what the model wrote."""
-    debris = _DEBRIS_AFTER.match(candidate.after[:2000])
-    if debris := debris or _DEBRIS_BEFORE.search(candidate.before[-100:]):
-        message = "Invalid JSON: some of it is outside the brackets. Send one whole value."
-        raise InvalidReply([Problem("json_invalid", message, (), quote(debris[0][-60:]))])
-
-
-def _framing(before: str, after: str, repeated: bool) -> tuple[str, ...]:
-    around = f"{before}\n{after}"
-    words = re.sub(r"```\w*|[\s\ufeff\u200b]+", "", around)
-    signs = {
-        "fence": "```" in around,
-        "prose": bool(words),
-        "invisible": "\ufeff" in around or "\u200b" in around,
-        "several_values": repeated,
-    }
-    return tuple(name for name, applies in signs.items() if applies)
 
 
 def _says_nothing(data: Any) -> bool:
@@ -120,17 +94,15 @@ def _is_relevant(candidate: Candidate, shape: Shape, alone: bool) -> bool:
             ("any", "array") if data == [] else ("any", "record", "mapping")
         )
         return (set_apart or introduced) and takes
+    if keys.has_key_of(data, shape):
+        return True
     if isinstance(data, dict):
         if keys.is_error(data) or is_schema(data) or kinds & {"any", "mapping"}:
-            return True
-        if shape.names and not shape.names.isdisjoint(map(fold, keys_in(data))):
             return True
         if any(wrappers.wrapper_key(data, option, ()) for option in shape.options):
             return True
         touches = any(side and not side.strip() for side in (candidate.before, candidate.after))
         return (alone and set_apart) or (touches and not keys.REMARKS.issuperset(map(fold, data)))
-    if shape.names and not shape.names.isdisjoint(map(fold, keys_in(data))):
-        return True
     if kinds.isdisjoint(("array", "any")):
         return False
     if all(isinstance(each, Bare) for each in data):
@@ -145,16 +117,6 @@ def _is_relevant(candidate: Candidate, shape: Shape, alone: bool) -> bool:
             return set_apart and alone
         return len(data) > 1 or led or (set_apart and not candidate.before.endswith(". "))
     return set_apart or not shape.names or any(isinstance(v, dict) for v in levels(data)[-1])
-
-
-def _is_fragment(candidate: Candidate, shape: Shape) -> bool:
-    """Whether it is the value of one field in a reply of ``key: value`` lines."""
-    lines = [line.lstrip(" -*") for line in candidate.before[-2000:].split("\n")]
-    if not lines[-1].strip():
-        return False
-    lines += candidate.after[:2000].split("\n")[1:]
-    named = [pair for line in lines if (pair := PAIR.match(line)) and fold(pair[2]) in shape.names]
-    return len(named) > 1 and any(pair.end() == len(pair.string) for pair in named)
 
 
 def _are_items(found: list[Candidate], shape: Shape) -> bool:

@@ -127,7 +127,9 @@ def levels(data: Any) -> list[list[Any]]:
     return found
 
 
-def too_deep(data: Any) -> bool:
+def too_deep(data: Any, source: str) -> bool:
+    if source.count("[") + source.count("{") <= MAX_DEPTH:
+        return False
     found = levels(data)[MAX_DEPTH:]
     return bool(found) and any(isinstance(value, dict | list) for value in found[0])
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from difflib import SequenceMatcher
 from typing import Any
 
 from trueup.attempts import quote
@@ -11,7 +10,8 @@ from trueup.replies.data import Bare, Number, Plain, is_empty, keys_in, shown
 from trueup.replies.notes import Notes
 from trueup.replies.patterns import lazy
 from trueup.replies.shape import Path, Shape, fold
-from trueup.replies.spellings import MONTHS, read_choice, words
+from trueup.replies.spellings import MONTHS, read_choice
+from trueup.replies.typos import typos_of
 
 ERRORS = frozenset({"error", "errors", "errormessage", "errorcode", "exception", "refusal"})
 # What models say about their answer, beside it.
@@ -35,6 +35,15 @@ def respelt(key: str, record: Shape) -> str | None:
     return matches[0] if len(matches) == 1 else None
 
 
+def has_key_of(data: Any, shape: Shape) -> bool:
+    """Whether a key at any depth is one of the type's, however it is spelt."""
+    names = shape.names
+    first = data[0] if isinstance(data, list) and data else data
+    if isinstance(first, dict) and not names.isdisjoint(map(fold, first)):
+        return True  # as it nearly always is, with no walk through all the data
+    return bool(names) and not names.isdisjoint(map(fold, keys_in(data)))
+
+
 def is_error(data: Any) -> bool:
     return isinstance(data, dict) and any(_reports_error(*member) for member in data.items())
 
@@ -50,12 +59,13 @@ def is_only_error(data: dict[str, Any]) -> bool:
 
 
 def _reports_error(key: str, value: Any) -> bool:
-    if fold(key) in ("success", "ok"):
+    folded = fold(key)
+    if folded in ("success", "ok"):
         return value is False
-    if fold(key) in ("status", "code", "statuscode", "httpstatus", "type", "object"):
+    if folded in ("status", "code", "statuscode", "httpstatus", "type", "object"):
         word = value.text if isinstance(value, Number) else value
         return isinstance(word, str | int) and _FAILURE.fullmatch(str(word)) is not None
-    return fold(key) in ERRORS and not is_empty(value) and value is not False
+    return folded in ERRORS and not is_empty(value) and value is not False
 
 
 def judge_unknown(
@@ -83,9 +93,9 @@ def judge_unknown(
     foreign = sum(fold(key) not in REMARKS for key in unknown) >= 3 * len(filled)
     for key, value in unknown.items():
         where, got = (*path, key), shown(value)
-        near = next((name for name in absent if _is_typo(key, name, record)), None)
-        if near is None and not keeps:
-            near = next((name for name in absent if _shares_words(key, name)), None)
+        near = typos_of(record).misspelt(key, absent) if absent else None
+        if near is None and absent and not keeps:
+            near = typos_of(record).reworded(key, absent)
         if near is not None:
             notes.reject("misspelt_key", f"Unknown key. Did you mean {quote(near)}?", where, got)
         elif _reports_error(key, value):
@@ -104,20 +114,6 @@ def judge_unknown(
             notes.doubt("unknown_key", f"Unknown key, which will be ignored. {offer}", where, got)
 
 
-def _is_typo(key: str, name: str, record: Shape) -> bool:
-    ours, theirs = fold(name), fold(key)
-    if theirs in (ours, fold(record.slots[name].field)):
-        return True
-    if abs(len(ours) - len(theirs)) > 4:
-        return False
-    return sorted(ours) == sorted(theirs) or SequenceMatcher(None, ours, theirs).ratio() >= 0.75
-
-
-def _shares_words(key: str, name: str) -> bool:
-    ours, theirs = ({word[:5].rstrip("s") for word in words(each)} for each in (name, key[:200]))
-    return bool(ours and theirs) and (ours <= theirs or theirs <= ours)
-
-
 def _may_matter(
     key: str, value: Any, vacant: list[str], record: Shape, names: frozenset[str]
 ) -> bool:
@@ -128,7 +124,8 @@ def _may_matter(
         return folded in REMARKS - {"schema"} and any(
             fold(name) in _PROSE_FIELDS for name in vacant
         )
-    if any(_is_typo(key, name, record) or _shares_words(key, name) for name in record.slots):
+    typos = typos_of(record)
+    if typos.misspelt(key, record.slots) is not None or typos.reworded(key, record.slots):
         return True
     if vacant and not record.required:
         return True

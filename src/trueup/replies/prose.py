@@ -73,6 +73,7 @@ _CONTINUES = lazy(
     r"|(?:only|are|showing) the first \w+|first \d+ of|partial list)\b",
     re.IGNORECASE,
 )
+_ASSIGNED = lazy(r"(\w+)(?:: ?[\w\[\], .]{1,60})? ?= ?\Z")
 _LABEL = (
     r"(?:(?:so|thus|therefore),? )?(?:the |my )?(?:final |correct )?"
     r"(?:answer|result|label|output|classification|category|verdict|response|total|count|value)"
@@ -122,7 +123,7 @@ def check_context(before: str, after: str, empty: bool, notes: Notes) -> None:
 
 def _in_a_program(before: str, after: str) -> re.Match[str] | None:
     """A value assigned to a name, which the code after it goes on to change."""
-    assigned = re.search(r"(\w+)(?:: ?[\w\[\], .]{1,60})? ?= ?\Z", before[-200:])
+    assigned = _ASSIGNED.search(before[-200:]) if "=" in before[-3:] else None
     if assigned is None:
         return None
     name = re.escape(assigned[1])

@@ -63,10 +63,8 @@ def read_reply(
             return _read_slowly(text, target, earlier, capped=True)
         except InvalidReply:
             raise Truncated(_CUT_SHORT) from None
-    fenced = text.startswith("```json\n") and text.endswith("\n```")
-    body = text[8:-4] if fenced else text
-    if len(text) <= MAX_CHARS and target.derive(CleanTest).passes(body):
-        fixes = ("fence",) if fenced else ()
+    if len(text) <= MAX_CHARS and (found := _clean_value(text, target.derive(CleanTest))):
+        body, fixes = found
         try:
             return Reading(target.validate(body), body, fixes)
         except InvalidReply as error:
@@ -76,6 +74,16 @@ def read_reply(
 
                 raise rejection(tidy(error.problems, target), fixes) from None
     return _read_slowly(text, target, earlier, capped=False)
+
+
+def _clean_value(text: str, clean: CleanTest) -> tuple[str, tuple[str, ...]] | None:
+    fenced = text.startswith("```json\n") and text.endswith("\n```")
+    body = text[8:-4] if fenced else text
+    if clean.passes(body):
+        return body, ("fence",) if fenced else ()
+    from trueup.replies.framing import clean_value
+
+    return clean_value(text, clean)
 
 
 def _read_slowly(

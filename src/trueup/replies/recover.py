@@ -15,12 +15,12 @@ from trueup.replies.clean import CleanTest
 from trueup.replies.complaints import rejection, tidy
 from trueup.replies.data import DECODER, dump, levels, too_deep
 from trueup.replies.fit import Fitter
-from trueup.replies.limits import MAX_DEPTH, TOO_DEEP
+from trueup.replies.framing import has_label
+from trueup.replies.limits import TOO_DEEP
 from trueup.replies.notes import Notes
-from trueup.replies.outline import PAIR
 from trueup.replies.plan import plan_for
 from trueup.replies.reasoning import answer_text
-from trueup.replies.shape import Shape, fold
+from trueup.replies.shape import Shape
 from trueup.replies.spellings import CODES, CURRENCIES
 from trueup.schema import Target
 
@@ -87,7 +87,7 @@ def _find(text: str, target: Target[Any], capped: bool) -> Choice:
     else:
         if capped and not isinstance(data, dict | list):
             raise InvalidReply([_UNFINISHED])
-        if text.count("[") + text.count("{") > MAX_DEPTH and too_deep(data):
+        if too_deep(data, text):
             raise InvalidReply([TOO_DEEP])
         return Choice(*fitter.read(data), text)
     if not capped and shape.kinds <= {"str", "null"}:
@@ -124,12 +124,7 @@ def _find_value(scan: Scan, shape: Shape, fitter: Fitter) -> Choice | None:
     if other is not None and (not other.notes.fails or "opening_brace" in other.notes.fixes):
         return other
     # In YAML, brackets hold only one field's value, so the lines around them come first.
-    labels = (
-        PAIR.match(line.lstrip(" -"))
-        for each in scan.found[:50]
-        for line in each.before.split("\n")
-    )
-    if any(label and fold(label[2]) in shape.names for label in labels):
+    if any(has_label(each.before, shape) for each in scan.found[:50]):
         layout = unbracketed.read_layout(answer, shape, fitter)
         if layout and not layout.notes.fails and "wrapper" not in layout.notes.fixes:
             return layout

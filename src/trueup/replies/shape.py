@@ -77,7 +77,7 @@ class Shape:
     @cached_property
     def names(self) -> frozenset[str]:
         """The folded keys of every record in or under this shape."""
-        records = (shape for shape in _reach(self, _children) if shape.kind == "record")
+        records = (shape for shape in self.parts() if shape.kind == "record")
         return frozenset(fold(key) for record in records for key in record.slots)
 
     @cached_property
@@ -106,6 +106,17 @@ class Shape:
     def item(self, index: int) -> Shape:
         return self.prefix[index] if index < len(self.prefix) else self.inner
 
+    def children(self) -> tuple[Shape, ...]:
+        if self.kind == "record":
+            return tuple(slot.shape for slot in self.slots.values())
+        if self.kind in ("array", "mapping"):
+            return *self.prefix, self.inner
+        return _alternatives(self)
+
+    def parts(self) -> Iterator[Shape]:
+        """This shape and every one under it, each once."""
+        return _reach(self, Shape.children)
+
 
 ANY = Shape()
 NULL = Shape("null")
@@ -122,14 +133,6 @@ def _alternatives(shape: Shape) -> tuple[Shape, ...]:
     return (shape.inner,) if shape.kind == "custom" else shape.branches
 
 
-def _children(shape: Shape) -> tuple[Shape, ...]:
-    if shape.kind == "record":
-        return tuple(slot.shape for slot in shape.slots.values())
-    if shape.kind in ("array", "mapping"):
-        return *shape.prefix, shape.inner
-    return _alternatives(shape)
-
-
 def _alike(one: Shape, other: Shape, seen: set[tuple[Shape, Shape]]) -> bool:
     if one is other or (one, other) in seen:
         return True
@@ -140,7 +143,7 @@ def _alike(one: Shape, other: Shape, seen: set[tuple[Shape, Shape]]) -> bool:
         return one.slots.keys() == other.slots.keys() and all(
             _alike(slot.shape, other.slots[key].shape, seen) for key, slot in one.slots.items()
         )
-    ours, theirs = _children(one), _children(other)
+    ours, theirs = one.children(), other.children()
     return len(ours) == len(theirs) and all(
         _alike(a, b, seen) for a, b in zip(ours, theirs, strict=True)
     )

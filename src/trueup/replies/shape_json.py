@@ -6,7 +6,7 @@ from typing import Any
 
 from trueup.errors import UnsupportedType
 from trueup.replies.shape import ANY, Kind, Shape, Slot
-from trueup.schema.size import resolve
+from trueup.schema.references import resolve
 
 _SCALARS: dict[str, Kind] = {
     "null": "null",

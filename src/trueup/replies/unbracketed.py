@@ -7,8 +7,9 @@ import re
 
 from trueup.replies import prose
 from trueup.replies.choose import Choice
-from trueup.replies.data import DECODER, keys_in, shown
+from trueup.replies.data import DECODER, shown
 from trueup.replies.fit import Fitter
+from trueup.replies.keys import has_key_of
 from trueup.replies.outline import PAIR, read_outline
 from trueup.replies.patterns import lazy
 from trueup.replies.shape import Shape, fold
@@ -69,7 +70,7 @@ def read_layout(text: str, shape: Shape, fitter: Fitter) -> Choice | None:
         data = dict(members) if len(dict(members)) == len(members) else None
     if not data:
         return None
-    if isinstance(data, dict) and shape.names.isdisjoint(map(fold, keys_in(data))):
+    if isinstance(data, dict) and not has_key_of(data, shape):
         return None
     fitted, notes = fitter.read(data)
     if isinstance(data, list):

@@ -52,7 +52,10 @@ class Generator(GenerateJsonSchema):
 
 
 def sets_sorted(encoded: Any, plain: Any) -> Any:
-    """``encoded``, the JSON data of ``plain``, with each set in an order that no run changes."""
+    """``encoded``, the JSON data of ``plain``, with each set in an order that no run changes.
+
+    A prompt's sets are sorted by their UTF-8, and these by escaped JSON. Both orders are in keys.
+    """
     if isinstance(encoded, list) and isinstance(plain, set | frozenset):
         return sorted(encoded, key=json.dumps)
     if isinstance(encoded, list) and isinstance(plain, list | tuple) and len(plain) == len(encoded):

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 from urllib.parse import unquote
 
+from trueup.schema.references import resolve
 from trueup.schema.target import Target
 
 Schema = dict[str, Any]
@@ -69,18 +70,11 @@ class _Normaliser:
 
     def reference(self, ref: str) -> str:
         if ref not in self.numbers:
-            start, *steps = unquote(ref).split("/")
-            node: Any = self.root
-            try:
-                for step in steps:
-                    step = step.replace("~1", "/").replace("~0", "~")
-                    node = node[int(step) if isinstance(node, list) else step]
-            except (LookupError, TypeError, ValueError):
-                start = ""
-            if start != "#":
+            if (node := resolve(self.root, ref)) is None:
                 self.has_opaque_refs = True
                 return ref
             self.numbers[ref] = len(self.numbers)
+            steps = unquote(ref).split("/")[1:]
             self.pending.append((steps[-1] if steps else "", node))
         return f"{REF}{self.numbers[ref]}"
 

@@ -6,20 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from trueup.errors import UnsupportedType
+from trueup.schema.references import resolve
 
 MAX_CHECKS = 500_000  # of one value
 MANY = 100  # required keys of one object
-
-
-def resolve(root: Any, pointer: object) -> Any:
-    """What a ``$ref`` within the schema leads to, or ``None``."""
-    if not isinstance(pointer, str) or pointer.split("/")[0] != "#":
-        return None
-    node = root
-    for step in pointer.split("/")[1:]:
-        key = step.replace("~1", "/").replace("~0", "~")
-        node = node.get(key) if isinstance(node, dict) else None
-    return node
 
 
 def long_requirements(root: dict[str, Any]) -> list[set[str]]:

@@ -110,7 +110,7 @@ class SchemaTarget(Target[Any]):
             cause = str(error).strip().splitlines()[0]
             raise UnsupportedType(f"The JSON Schema is not valid: {cause}") from error
         self.schema = schema
-        self.name = str(schema.get("title", "JSON Schema"))
+        self.name = str(schema.get("title") or "answer")
         self._wide = size.long_requirements(schema)
 
     def validate(self, text: str) -> Any:
