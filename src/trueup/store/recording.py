@@ -98,10 +98,12 @@ def first_answer(data: bytes, key: str) -> Exchange | None:
 
     Nearly every replay needs no more, and the rest of the document is the larger part.
     """
-    start, end = data.find(_ACCEPTED), data.find(_ATTEMPTS)
+    start = data.find(_ACCEPTED)
+    # The answer is one long line, and a search for a single byte crosses it many times quicker.
+    end = data.find(_ATTEMPTS, data.find(b"\n", start + 1) - 1)
     if not (0 < start < end and data.startswith(key.encode(), _KEY) and _is_sealed(data)):
         return None
-    first = from_json(b"{%b}" % data[start:end])
+    first = from_json(b"".join((b"{", memoryview(data)[start:end], b"}")))
     usage = tuple([Line(**line) for line in first["usage"]])
     return Exchange(first["accepted"], None, usage, (), "", first.get("details"))
 
@@ -112,7 +114,7 @@ def _sealed(document: bytes) -> bytes:
 
 
 def _is_sealed(data: bytes) -> bool:
-    return data[:_BODY] == b'%b%08x",' % (_START, crc32(data[_BODY:]))
+    return data[:_BODY] == b'%b%08x",' % (_START, crc32(memoryview(data)[_BODY:]))
 
 
 def _checksum(body: bytes) -> str:
