@@ -1,6 +1,6 @@
 """The repair loop. Sync, async, streamed and batched calls, and agents, all run this one.
 
-The reader is imported where it is used, so that a program that only replays starts without it.
+``trueup.replies`` loads on first use, so that a program that only replays starts without it.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
+import trueup
 from trueup.attempts import Attempt, Problem, describe
 from trueup.errors import (
     ConfigError,
@@ -22,6 +23,7 @@ from trueup.schema import Target
 from trueup.usage import NO_USAGE
 
 if TYPE_CHECKING:
+    import trueup.replies
     from trueup.replies import Reading
 
 T = TypeVar("T")
@@ -83,9 +85,7 @@ class TypedContract(Generic[T]):
         )
 
     def read(self, reply: Reply, earlier: Sequence[Problem]) -> Reading[T]:
-        from trueup.replies import read_reply
-
-        return read_reply(reply.text, self.target, reply.finish, earlier)
+        return trueup.replies.read_reply(reply.text, self.target, reply.finish, earlier)
 
     async def check(self, value: T) -> T:
         if self.extra_check is not None and await _apply(self.extra_check, value) is False:
@@ -110,12 +110,10 @@ class TextContract(Generic[T]):
         return isinstance(other, TextContract) and self.validate == other.validate
 
     def read(self, reply: Reply, earlier: Sequence[Problem]) -> Reading[str]:
-        from trueup.replies import Reading, answer_text
-
         if reply.finish == "length":
             raise Truncated("The reply was cut by the token cap.")
-        text = answer_text(reply.text)
-        return Reading(text, text, () if text == reply.text else ("reasoning",))
+        text = trueup.replies.answer_text(reply.text)
+        return trueup.replies.Reading(text, text, () if text == reply.text else ("reasoning",))
 
     def reread(self, accepted: str) -> str:
         return accepted
@@ -132,8 +130,6 @@ async def repair(
 
     A failure of the exchange is returned. What is raised comes from the user's own code.
     """
-    from trueup.replies import Reading, answer_text
-
     correction = None
     earlier: tuple[Problem, ...] = ()
     for number in range(1, max_repairs + 2):
@@ -147,7 +143,7 @@ async def repair(
             return _refused(reply, model)
         fixes: tuple[str, ...] = ()
         try:
-            if reply.finish != "length" and not answer_text(reply.text).strip():
+            if reply.finish != "length" and not trueup.replies.answer_text(reply.text).strip():
                 raise InvalidReply([EMPTY])
             try:
                 reading = contract.read(reply, earlier)
@@ -165,7 +161,7 @@ async def repair(
         else:
             if fixes:
                 attempts[-1] = attempt._replace(fixes=fixes)
-            return Reading(value, reading.json, fixes)
+            return trueup.replies.Reading(value, reading.json, fixes)
     return RepairExhausted(
         f"{model} gave no valid {contract.name} in {max_repairs + 1} "
         f"{'attempts' if max_repairs else 'attempt'}. The last was rejected for:\n"
