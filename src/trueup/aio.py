@@ -24,6 +24,17 @@ if TYPE_CHECKING:
     from trueup.agents.task import AgentOptions
     from trueup.calls.caller import LLMCaller
 
+__all__ = [
+    "agent",
+    "call",
+    "call_many",
+    "call_validated",
+    "iter_many",
+    "repair_loop",
+    "stream_validated",
+    "try_validated",
+]
+
 T = TypeVar("T")
 
 
