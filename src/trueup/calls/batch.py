@@ -10,9 +10,10 @@ import json
 import math
 import types
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -30,7 +31,7 @@ T = TypeVar("T")
 
 
 @types.coroutine
-def _park(need: Request | Future[Any]) -> Generator[Request | Future[Any], Any, Any]:
+def _park(need: Request | Future[Any] | partial[Any]) -> Generator[Any, Any, Any]:
     return (yield need)
 
 
@@ -50,6 +51,10 @@ class _BatchIO(IO):
     async def wait(self, future: Future[T]) -> T:
         await _park(future)
         return future.result()
+
+    async def offload(self, work: Callable[..., T], *arguments: Any) -> T:
+        result: T = await _park(partial(work, *arguments))
+        return result
 
 
 @dataclass(eq=False, slots=True)
@@ -81,22 +86,26 @@ class Batches:
             self.journals[route] = Journal(io, store, route, api, plan.caller.retries)
         self.batch_io = _BatchIO()
         self.done: deque[tuple[int, Result[Any]]] = deque()
+        self.fresh: deque[tuple[int, Call[Any]]] = deque()
         self.sending: dict[_Parked, Request] = {}
         self.waiting: set[_Parked] = set()
         self.woken: deque[_Parked] = deque()
 
     def start(self, index: int, call: Call[Any]) -> None:
-        self.step(_Parked(index, call, call.finish(self.batch_io).__await__()), None)
+        self.fresh.append((index, call))
 
     @property
     def has_finished(self) -> bool:
         return False  # every request is gathered before any result is taken
 
     async def finished(self) -> tuple[int, Result[Any]]:
+        while self.fresh:
+            index, call = self.fresh.popleft()
+            await self.step(_Parked(index, call, call.finish(self.batch_io).__await__()), None)
         while not self.done:
             if self.woken:
                 self.waiting.remove(parked := self.woken.popleft())
-                self.step(parked, None)
+                await self.step(parked, None)
             elif self.sending:
                 await self.send_round()
             else:  # for a budget that other threads hold
@@ -110,12 +119,18 @@ class Batches:
         for parked in (*self.sending, *self.waiting):
             parked.steps.close()
 
-    def step(self, parked: _Parked, outcome: Reply | Exception | None) -> None:
+    async def step(self, parked: _Parked, outcome: Reply | Exception | None) -> None:
+        """Run a call until it ends or has to wait. What blocks is done through the pool's I/O."""
+        steps = parked.steps
         try:
-            if isinstance(outcome, Exception):
-                need = parked.steps.throw(outcome)
-            else:
-                need = parked.steps.send(outcome)
+            need = steps.throw(outcome) if isinstance(outcome, Exception) else steps.send(outcome)
+            while isinstance(need, partial):
+                try:
+                    result = await self.io.offload(need)
+                except BaseException as error:
+                    need = steps.throw(error)
+                else:
+                    need = steps.send(result)
         except StopIteration as stop:
             self.done.append((parked.index, stop.value))
             return
@@ -143,4 +158,4 @@ class Batches:
         async for name, outcome in self.journals[route].outcomes(items):
             for parked in senders[name]:
                 del self.sending[parked]
-                self.step(parked, outcome)
+                await self.step(parked, outcome)

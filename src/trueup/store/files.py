@@ -14,8 +14,17 @@ _READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _CHUNK = 1 << 16
 MAX_ENTRY = 1 << 30
-# Also a URL that went through Path, and libpq's other form: a folder's name would show the password.
-_URL = re.compile(r"\s*[a-zA-Z][\w+.-]+://|(.*/)?postgres(ql)?:/|(.*\s)?password\s*=")
+# Taken for a folder, any of these would share nothing, and would show the password in its name.
+_URL = re.compile(
+    r"""
+      .*[\w+.-]{2}://                                # also in quotes, or after jdbc:
+    | (.*/)?["']?postg[\w+]*:/                       # one that went through Path
+    | postg\w*[^\w/]?//                              # no colon
+    | ([^/\\]{2,}:/|postg\w*/)?[^/\\]+:[^/\\]*@      # user:password@, after a broken scheme or none
+    | (.*[\s?&])?password\s*=                        # libpq's other form
+    """,
+    re.VERBOSE,
+)
 
 
 class FileStore:
@@ -29,7 +38,7 @@ class FileStore:
         self, path: str | os.PathLike[str], *, durable: bool = False, private: bool = False
     ) -> None:
         if not isinstance(path, str | os.PathLike):
-            raise ConfigError(f"A folder must be text or a Path, not {path!r:.60}.")
+            raise ConfigError(f"A folder must be text or a Path, not {type(path).__name__}.")
         if is_url(os.fspath(path)):
             raise ConfigError("A folder is wanted here, not a URL. Give a URL as text, in store=.")
         self.path = os.path.abspath(os.path.expanduser(path))
@@ -52,8 +61,9 @@ class FileStore:
             if len(data) < _CHUNK:  # a regular file comes short only at its end
                 return data
             size = _within_limit(os.fstat(descriptor).st_size)  # 0 for a device, which may not end
-            with open(descriptor, "rb", closefd=False) as rest:
-                return data + rest.read(max(size - _CHUNK, 0))
+            while len(data) < size and (more := os.read(descriptor, size - len(data))):
+                data += more
+            return data
         finally:
             os.close(descriptor)
 

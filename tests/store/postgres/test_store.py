@@ -5,6 +5,7 @@ import multiprocessing
 import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -12,12 +13,15 @@ import pytest
 from support.calls import GOOD, VALUE, Verdict, scripted
 from support.commands import python
 from support.postgres import PASSWORD
+from support.provider_server import ProviderServer
 from support.shared_stores import Line, Machines, output, query, says, until
 from trueup import (
     Budget,
     ConfigError,
     FileStore,
+    HTTPTransport,
     Limit,
+    LLMCaller,
     PostgresStore,
     RecordingWarning,
     StoreError,
@@ -111,6 +115,7 @@ def test_what_waiting_cannot_mend_is_tried_once(postgres, url, change, words):
         "postgresql://me:hunter2@127.0.0.1:1/db",
         "postgres://me:hunter2?#@127.0.0.1:1/db",
         "postgresql://me@127.0.0.1:1/db?password=hunter2&sslpassword=hunter2",
+        "postgresql://me@127.0.0.1:1/db?pwd=hunter2",
     ],
 )
 def test_even_a_short_password_is_not_shown_or_pickled(url):
@@ -126,6 +131,19 @@ def test_even_a_short_password_is_not_shown_or_pickled(url):
         "postgresql://me:hun/ter2@127.0.0.1/db",
         "mysql://me:hunter2@127.0.0.1/db",
         "host=127.0.0.1 password=hunter2",
+        '"postgresql://me:hunter2@127.0.0.1/db"',
+        "jdbc:postgresql://127.0.0.1/db?password=hunter2",
+        "postgresql//me:hunter2@127.0.0.1/db",
+        "postgresql//127.0.0.1/db",
+        "postgresql:me:hunter2@127.0.0.1/db",
+        "psql:/me:hunter2@127.0.0.1/db",
+        "me:hunter2@127.0.0.1/db",
+        Path("postgresql+psycopg://me:hunter2@127.0.0.1/db"),
+        Path("postgresql//me:hunter2@127.0.0.1/db"),
+        b"postgresql://me:hunter2@127.0.0.1/db",
+        "postgresql://127.0.0.1/db&password=hunter2",
+        "postgresql://127.0.0.1/db?sslmode=require?password=hunter2",
+        "postgresql://127.0.0.1/db?password=hun&ter2",
     ],
 )
 def test_a_url_that_cannot_work_is_neither_quoted_nor_taken_for_a_folder(address):
@@ -133,6 +151,11 @@ def test_a_url_that_cannot_work_is_neither_quoted_nor_taken_for_a_folder(address
         with pytest.raises(ConfigError) as refusal:
             use()
         assert "ter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", ["postgres/cache", "me@work/10:30", "/mnt/smb:user=me@work/cache"])
+def test_a_folder_with_an_odd_name_is_still_a_folder(name):
+    assert str(scripted([], store=name).store).endswith(name)
 
 
 def test_the_password_is_a_known_credential(url):
@@ -211,6 +234,29 @@ def test_the_loop_goes_on_while_the_database_keeps_a_call_waiting(url, table):
         return await call
 
     assert asyncio.run(main()) == VALUE
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_the_loop_goes_on_while_the_database_keeps_a_batch_waiting(url, is_cancelled):
+    async def main(caller):
+        with psycopg.connect(url) as blocker:
+            blocker.execute("SET idle_in_transaction_session_timeout = '20s'; LOCK trueup_entries")
+            many = asyncio.create_task(aio.call_many(caller, ["a", "b"], int, batch=True))
+            while not query(url, "SELECT 1 FROM pg_locks WHERE NOT granted"):
+                assert not many.done()
+                await asyncio.sleep(0.01)
+            if is_cancelled:
+                many.cancel()
+                await asyncio.wait([many])
+                many = aio.call_many(caller, ["a", "b"], int, batch=True)
+        return [result.value for result in await many]
+
+    with ProviderServer(["7"]) as server:
+        transport = HTTPTransport({"default": "openai/m"}, base_url=server.url, api_key="dummy")
+        caller = LLMCaller(transport, store=url, budget=Budget(tokens=10**6))
+        caller.store.identity()
+        assert asyncio.run(main(caller)) == [7, 7]
+        assert [len(batch.items) for batch in server.batches.submitted] == [2]
 
 
 def test_replay_from_a_folder_does_not_load_psycopg(tmp_path):

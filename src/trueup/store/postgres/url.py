@@ -15,7 +15,12 @@ _URL = re.compile(
     r"(?P<place>[^@?\s\0]*)(?:\?(?P<query>[^@\0]*))?"
 )
 _HOST = re.compile(r"(\[[^\]]*\]|[^:]*)(:\d*)?")
-_SECRET = re.compile(r".*(password|secret|_key)", re.IGNORECASE)
+_SECRET = re.compile(r".*(pass(word|wd)?|pwd|secret|_key)", re.IGNORECASE)
+_PAIR = re.compile(r"[\w%-]+=.*", re.DOTALL)
+_MALFORMED = (
+    "A store's URL must look like postgresql://user:password@host:5432/database?name=value. "
+    "In the user and the password, write @ as %40, / as %2F and & as %26."
+)
 
 
 class Url(NamedTuple):
@@ -31,13 +36,12 @@ def parse(url: object) -> Url:
     found = _URL.fullmatch(url.strip()) if isinstance(url, str) else None
     hosts = found["place"].partition("/")[0].split(",") if found else ()
     if found is None or not all(map(_HOST.fullmatch, hosts)):
-        raise ConfigError(
-            "A store's URL must look like postgresql://user:password@host:5432/database. "
-            "In the user and the password, write @ as %40 and / as %2F."
-        )
+        raise ConfigError(_MALFORMED)
     secrets = {"password": found["password"]} if found["password"] else {}
     public = []
     for pair in filter(None, (found["query"] or "").split("&")):
+        if not _PAIR.fullmatch(pair):  # such as the rest of a password that holds an &
+            raise ConfigError(_MALFORMED)
         name, _, value = pair.partition("=")
         if _SECRET.fullmatch(unquote(name)):
             secrets[unquote(name)] = value
@@ -48,4 +52,6 @@ def parse(url: object) -> Url:
         credentials.remember(unquote(secret))
     user = f"{found['user']}@" if found["user"] else ""
     address = f"postgresql://{user}{found['place']}{'?' * bool(public)}{'&'.join(public)}"
+    if "password=" in address.lower():  # after the wrong separator
+        raise ConfigError(_MALFORMED)
     return Url(address, tuple((name, unquote(value)) for name, value in secrets.items()))
