@@ -18,9 +18,10 @@ from trueup.calls.io import BLOCKING, IO
 from trueup.calls.loop import EMPTY, Contract, Correction, TypedContract, repair
 from trueup.calls.options import settle
 from trueup.calls.prompt import Prompt, to_messages, with_instructions
+from trueup.calls.replay import RECORDED_FAILURES
 from trueup.calls.scope import current_scope
 from trueup.calls.sending import send
-from trueup.calls.step import RECORDED_FAILURES, Live, Step
+from trueup.calls.step import Live, Step
 from trueup.calls.visit import current_visit, governing, visits
 from trueup.errors import (
     ConfigError,

@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
@@ -204,3 +205,65 @@ def test_ctrl_c_ends_the_wait_for_a_server(server, url, tmp_path):
         assert program.stderr.readline().startswith("Waiting up to 60 s for postgresql://trueup@")
         program.send_signal(signal.SIGINT)
         assert output(program) == "interrupted"
+
+
+@contextmanager
+def frozen(server):
+    postmaster = psutil.Process(server.process.pid)
+    postmaster.suspend()
+    processes = [postmaster, *postmaster.children()]
+    try:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        yield
+    finally:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
+
+
+def test_a_program_can_exit_while_its_server_is_frozen(server, url, tmp_path):
+    code = """
+        from trueup.store.postgres import database
+
+        database.SILENCE, database.SILENCE_AT_EXIT = 3600, 0.5
+
+        def answer(request):
+            print("sent")
+            input()
+            return "Lima"
+
+        def leave(event):
+            if event.kind == "reply":
+                time.sleep(0.3)  # the budget is being settled in the background
+                print("leaving")
+                sys.exit()
+
+        budget = Budget(tokens=10**6)
+        LLMCaller(ScriptedTransport(answer), store=URL, budget=budget, on_event=leave).call("Peru?")
+    """
+    with Machines(tmp_path, url) as machines:
+        says(program := machines.start(code), "sent")
+        with frozen(server):
+            print(file=program.stdin, flush=True)
+            assert output(program) == "leaving"
+
+
+def test_an_answer_is_recorded_though_the_wait_for_the_server_was_interrupted(
+    server, url, monkeypatch
+):
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    def answer(_):
+        server.stop()
+        monkeypatch.setattr("trueup.store.postgres.database.random.uniform", interrupt)
+        return "Lima"
+
+    with pytest.raises(KeyboardInterrupt):
+        scripted(answer, store=url).call("Peru?")
+    server.start()
+    until(lambda: query(url, "SELECT name FROM trueup_entries"))
+    assert scripted([], store=url, mode="replay").call("Peru?") == "Lima"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 
@@ -22,13 +23,15 @@ class Chore:
         self._is_running = False
         self._hurry = threading.Event()
 
-    def start(self, at_once: bool = False) -> None:
+    def start(self, at_once: bool = False) -> bool:
+        """Whether it runs now."""
         if at_once:
             self._hurry.set()
         with self._lock, suppress(RuntimeError):  # no thread starts while the interpreter exits
             if not self._is_running:
                 threading.Thread(target=self._repeat, name="trueup-postgres", daemon=True).start()
                 self._is_running = True
+        return self._is_running
 
     def _repeat(self) -> None:
         while True:
@@ -61,6 +64,20 @@ class Backlog:
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._works
+
+    def drain(self, seconds: float, is_hopeless: Callable[[], bool]) -> None:
+        """Wait until all is done, or nothing has been for ``seconds``.
+
+        The work is left to the chore, which may be waiting for a server that says nothing.
+        """
+        if self and not self._chore.start(at_once=True):
+            self.catch_up()
+            return
+        least, since = len(self._works), time.monotonic()
+        while self and time.monotonic() - since < seconds and not is_hopeless():
+            time.sleep(0.005)
+            if len(self._works) < least:
+                least, since = len(self._works), time.monotonic()
 
     def catch_up(self) -> None:
         """Do now what can be done."""

@@ -33,7 +33,7 @@ T = TypeVar("T")
 SEATS = 2  # connections in use at once. A heartbeat waits for no seat, so it may open a third.
 PATIENCE = 60.0
 PATIENCE_VARIABLE = "TRUEUP_STORE_PATIENCE"
-SILENCE, SILENCE_AT_EXIT = 30.0, 2.0
+SILENCE, SILENCE_AT_EXIT = 30.0, 4.0
 IDLE = 5.0
 FIRST_DELAY, MAX_DELAY = 0.05, 1.0
 WORTH_A_WARNING = 3.0
@@ -174,7 +174,8 @@ class Database(ForkSafe):
         self._failed_at, self._cause = time.monotonic(), str(outage)
         # Where a try is slow to fail, those who queued behind it must not each make another.
         self._rest_until = self._failed_at + min(self._failed_at - began, MAX_DELAY)
-        since = self._down_since = self._down_since or self._failed_at
+        # The wait for a silent server is part of the outage.
+        since = self._down_since = self._down_since or max(began, self._failed_at - SILENCE)
         if WORTH_A_WARNING < self._failed_at - since < self.patience and not self._has_warned:
             self._has_warned = True
             message = "Waiting up to %g s for %s: %s."
@@ -187,9 +188,8 @@ class Database(ForkSafe):
 
     def _leave(self) -> None:
         self.patience, self._silence = 0.0, SILENCE_AT_EXIT
-        if self.backlog and self._seats.acquire(timeout=SILENCE_AT_EXIT):
-            self._seats.release()
-            self.backlog.catch_up()
+        began = time.monotonic()
+        self.backlog.drain(SILENCE_AT_EXIT, lambda: self._failed_at > began)
         self.close()
 
 
