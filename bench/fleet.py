@@ -13,27 +13,24 @@ which the busier of the Limit's and the Budget's rows was locked, so it needs a 
 """
 
 import argparse
-import os
-import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
-from contextlib import contextmanager, suppress
-from http.client import HTTPConnection
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import psycopg
+from lab import HERE, Lab, check
 from pydantic import BaseModel
 
-HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "tests"))
 
-from support.fleet import Cluster  # noqa: E402
-from support.postgres import PASSWORD, Postgres  # noqa: E402
-from trueup import Budget, Dag, HTTPTransport, Limit, LLMCaller  # noqa: E402
+from support.fleet import Cluster
+from support.postgres import PASSWORD, Postgres
+from trueup import Budget, Dag, HTTPTransport, Limit, LLMCaller
 
 THREADS = 4
 PARTS = ("driver", "scheduler", "workers", "postgres")
@@ -79,11 +76,11 @@ def cpu(pid):
 
 
 class Fleet:
-    def __init__(self, cluster, postgres, watcher, port):
-        self.cluster, self.postgres, self.watcher, self.port = cluster, postgres, watcher, port
+    def __init__(self, cluster, postgres, watcher, lab):
+        self.cluster, self.postgres, self.watcher, self.lab = cluster, postgres, watcher, lab
 
     def run(self, url, prompts, kind):
-        base_url = f"http://127.0.0.1:{self.port}/v1"
+        base_url = f"http://127.0.0.1:{self.lab.port}/v1"
         wire = HTTPTransport({"default": "openai/small"}, base_url=base_url)
         controls = {"limit": Limit(rpm=1e9), "budget": Budget(tokens=10**12)}
         dag = Dag(LLMCaller(wire, store=url, **controls if kind == "limited" else {}))
@@ -96,19 +93,16 @@ class Fleet:
             return ctx.call_validated(prompt, Person)
 
         found = dag.run(executor=self.cluster.executor).artifacts["people"]
-        if found != [Person(name="Ada", age=36, city="London")] * len(prompts):
-            sys.exit(f"{kind} gave a wrong result")
+        check(found, [Person(name="Ada", age=36, city="London")] * len(prompts))
 
     def measure(self, url, items, kind):
         prompts = [
             f"Who is person {n} of {kind.replace('replayed', 'cold')}?" for n in range(items)
         ]
         before = self.counters()
-        with self.most_connections() as seen:
+        with self.lab.requests(items * (kind != "replayed")), self.most_connections() as seen:
             self.run(url, prompts, kind)
         used = {name: after - before.get(name, 0) for name, after in self.counters().items()}
-        if used["requests"] != (expected := items * (kind != "replayed")):
-            sys.exit(f"{kind} sent {used['requests']} requests, not {expected}")
         used["held"] = max(used.get("limit", 0), used.get("budget", 0))
         per_item = {name: used[name] * 1000 / items for name in (*PARTS, "held")}
         per_item |= {name: used[name] / items for name in ("statements", "commits", "tasks")}
@@ -117,11 +111,8 @@ class Fleet:
     def counters(self):
         client = self.cluster.client
         counted = sum(map(Counter, client.run(tally).values()), Counter(tally()))
-        stub = HTTPConnection("127.0.0.1", self.port)
-        stub.request("GET", "/count")
         return {
             **counted,
-            "requests": int(stub.getresponse().read()),
             "tasks": client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks),
             "commits": self.watcher.execute(COMMITS).fetchone()[0],
             "driver": time.process_time(),
@@ -146,24 +137,25 @@ class Fleet:
             thread.join()
 
 
-def rows(workers, items, port):
+def rows(workers, items, lab):
     with (
+        chdir(lab.folder()),
         Postgres() as postgres,
         psycopg.connect(postgres.url(), autocommit=True) as watcher,
         Cluster(workers, THREADS, {"PGPASSWORD": PASSWORD}) as cluster,
     ):
-        fleet, url = Fleet(cluster, postgres, watcher, port), postgres.database()
+        fleet, url = Fleet(cluster, postgres, watcher, lab), postgres.database()
         fleet.run(url, [f"Rehearsal {n}" for n in range(8 * workers)], "limited")
         for kind in "cold", "replayed", "effect", "limited":
             yield kind, fleet.measure(url, items, kind)
 
 
-def report(sizes, items, port):
+def report(sizes, items, lab):
     columns = (*PARTS, "statements", "commits", "tasks", "connections", "held")
     print(f"{'':12}", *(f"{name:>11}" for name in columns))
     last = {}
     for workers in sizes:
-        for kind, row in rows(workers, items, port):
+        for kind, row in rows(workers, items, lab):
             print(f"{workers} {kind:10}", *(f"{row[name]:11.3f}" for name in columns), flush=True)
             last[kind] = row
     print(f"\nCeilings in items a second, from the rows of {sizes[-1]} workers")
@@ -183,15 +175,8 @@ def main():
     parser.add_argument("--quick", action="store_true", help="20 items on one worker")
     options = parser.parse_args()
     sizes, items = ([1], 20) if options.quick else (options.workers, options.items)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen([sys.executable, HERE / "stub.py"], stdout=subprocess.PIPE) as stub,
-    ):
-        os.chdir(folder)
-        try:
-            report(sizes, items, int(stub.stdout.readline()))
-        finally:
-            stub.terminate()
+    with tempfile.TemporaryDirectory() as scratch, (lab := Lab(None, Path(scratch))).stub():
+        report(sizes, items, lab)
 
 
 if __name__ == "__main__":

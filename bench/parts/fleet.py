@@ -1,7 +1,5 @@
 """``bench/fleet.py`` on two workers: the CPU per item of all its processes together."""
 
-import contextlib
-
 import fleet
 import pytest
 from table import Missing
@@ -16,12 +14,9 @@ KINDS = {
 
 def measure(lab):
     try:
-        with contextlib.chdir(lab.folder()):
-            kinds = dict(fleet.rows(lab.pick(1, 2), lab.pick(10, 400, 3000), lab.port))
+        kinds = dict(fleet.rows(lab.pick(1, 2), lab.pick(10, 400, 3000), lab))
     except pytest.skip.Exception as absence:  # how the tests' servers say it
         raise Missing(absence.msg) from None
-    except SystemExit as failure:
-        raise AssertionError(failure.code) from None
     return {kind: sum(costs[part] for part in fleet.PARTS) for kind, costs in kinds.items()}
 
 
