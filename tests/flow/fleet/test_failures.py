@@ -172,3 +172,22 @@ def test_a_lost_scheduler_is_an_error_and_the_run_resumes(cluster, tmp_path, how
         doomed.scheduler.kill()
     run = dag.resume(caught.value.run_id, executor=cluster.executor)
     assert run.artifacts["each"] == list(range(9))
+
+
+@pytest.mark.filterwarnings("ignore:raw-")
+def test_a_run_says_when_its_last_worker_has_gone_and_takes_the_next(tmp_path, caplog):
+    def each(item):
+        if item == 0 and not noted(tmp_path / "ledger"):
+            note(tmp_path / "ledger", item)
+            os._exit(1)
+        return item
+
+    def replace():
+        until(lambda: "Waiting for workers" in caplog.text)
+        alone.add_worker()
+
+    with Cluster(1, 1) as alone:
+        (replacing := threading.Thread(target=replace)).start()
+        run = mapping(None, range(3), each).run(executor=alone.executor)
+        replacing.join()
+    assert run.artifacts["each"] == [0, 1, 2]

@@ -63,7 +63,7 @@ def flow(caller, ledger):
     return mapping(caller, range(ITEMS), each)
 
 
-def havoc(cluster, postgres, provider, killed, is_over):
+def havoc(cluster, postgres, provider, killed, restarts, is_over):
     seeded = random.Random(10)
     deeds = ["kill"] * KILLS + ["restart", "crash"] * RESTARTS
     deeds = seeded.sample(deeds[: KILLS + RESTARTS], KILLS + RESTARTS)
@@ -79,6 +79,7 @@ def havoc(cluster, postgres, provider, killed, is_over):
         else:
             postgres.stop() if deed == "restart" else postgres.kill()
             postgres.start()
+            restarts.append(deed)
 
 
 def settled(dag, ledger, executor, expected, unknown, run_id=None):
@@ -88,13 +89,14 @@ def settled(dag, ledger, executor, expected, unknown, run_id=None):
             return dag.resume(run_id, executor=executor) if run_id else dag.run(executor=executor)
         run = dag.runs()[0]
         run_id, done = run.run_id, {line.partition(":")[0] for line in noted(ledger)}
-        for target, error in run.failures.items():
-            if error["kind"] == "outcome_unknown":
-                unknown.append(item := target.partition("@")[2])
-                if item in done:
-                    dag.resolve(run_id, target, "done", "in the ledger", expected[int(item)][1])
-                else:
-                    dag.resolve(run_id, target, "retry", "not in the ledger")
+        cut = [name for name, error in run.failures.items() if error["kind"] == "outcome_unknown"]
+        assert cut, run.failures
+        for target in cut:
+            unknown.append(item := target.partition("@")[2])
+            if item in done:
+                dag.resolve(run_id, target, "done", "in the ledger", expected[int(item)][1])
+            else:
+                dag.resolve(run_id, target, "retry", "not in the ledger")
 
 
 @pytest.mark.soak
@@ -104,7 +106,7 @@ def test_a_map_outlasts_killed_workers_and_a_restarted_database(tmp_path):
     expected = [[titled.title, value] for titled, value in local]
 
     provider, killed, is_over, ledger = Provider(), [], threading.Event(), str(tmp_path / "ledger")
-    unknown = []
+    unknown, restarts = [], []
     with (
         Postgres() as postgres,
         ProviderServer(provider) as server,
@@ -117,8 +119,10 @@ def test_a_map_outlasts_killed_workers_and_a_restarted_database(tmp_path):
         }
         caller = caller_of(server, postgres.database(), {"api_key_env": "WORKER"}, **controls)
         dag = flow(caller, ledger)
-        chaos = threading.Thread(target=havoc, args=(cluster, postgres, provider, killed, is_over))
-        chaos.start()
+        targets = cluster, postgres, provider
+        (
+            chaos := threading.Thread(target=havoc, args=(*targets, killed, restarts, is_over))
+        ).start()
         try:
             run = settled(dag, ledger, cluster.executor, expected, unknown)
             capped = len(server.seen) * TOKENS
@@ -139,14 +143,16 @@ def test_a_map_outlasts_killed_workers_and_a_restarted_database(tmp_path):
         f"and {provider.busiest(5)} in 5 s at {RATE} a second"
     )
     assert [[titled.title, value] for titled, value in run.artifacts["each"]] == expected
-    assert len(killed) == KILLS
+    assert (len(killed), len(restarts)) == (KILLS, RESTARTS)
     assert sorted(int(item) for item, _ in acts) == list(range(ITEMS))
     # In flight: its worker was killed before the effect that follows, and had a thread for it.
     assert {worker for _, worker in again} <= set(killed)
     assert set(again).isdisjoint(map(tuple, acts))
     assert max(Counter(worker for _, worker in again).values(), default=0) <= THREADS
+    # Only a kill leaves an outcome unknown, never the database's absence.
+    assert {provider.asked[item][-1] for item in unknown} <= set(killed)
     assert len(unknown) <= KILLS * THREADS
     assert usage.requests == ITEMS
-    assert cap // 2 < capped <= cap
+    assert cap * 3 // 4 < capped <= cap
     assert provider.most <= AT_ONCE
     assert provider.busiest(5) <= 5 * RATE + AT_ONCE + 1
