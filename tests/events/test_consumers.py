@@ -282,3 +282,25 @@ def test_quick_steps_that_share_a_look_at_the_log_still_count_every_run(project)
     consumer = project.log.consumer("job.sent", name="a", limits={"runs": 70})
     tally = consumer(lambda event: None).run(once=True)
     assert (tally.done, tally.failed) == (140, 60)
+
+
+def test_a_backlog_too_large_to_hold_parsed_is_answered_once(project):
+    padding, ran = "x" * 20_000, []
+
+    @project.log.consumer("job.sent", on_interrupt="retry")
+    def handle(event):
+        ran.append(event.payload[0])
+        if len(ran) in (1, 400):
+            first = 900 if len(ran) == 1 else 1400
+            project.log.dispatch_many("job.sent", [[n, padding] for n in range(first, first + 500)])
+
+    project.log.dispatch_many("job.sent", [[n, padding] for n in range(900)])
+    handle.run(once=True)
+    assert sorted(ran) == [*range(1900)]
+
+
+def test_an_id_that_was_once_absent_is_known_after_the_index_takes_it(project):
+    large = "x" * 300_000  # so that each dispatch writes to the index
+    for id in "abbba":
+        project.log.dispatch("job.sent", large, id=id)
+    assert len(project.path.read_bytes().splitlines()) == 2

@@ -19,6 +19,7 @@ from aiohttp import web
 from trueup.errors import ConfigError
 from trueup.events.errors import Busy
 from trueup.events.file import FileLog, make_state
+from trueup.events.journal import Journal
 from trueup.events.locks import alone
 from trueup.events.remote import LOOPBACK, read_token, socket_name
 from trueup.events.routes import Routes
@@ -62,7 +63,7 @@ def serve(
             raise ConfigError(
                 f"The daemon cannot start: {error}. Check --socket, --http and --token-file."
             ) from error
-        routes = stack.enter_context(Routes(log, token))
+        routes = Routes(log, stack.enter_context(Journal(log)), token)
         if bridge is not None:
             stack.enter_context(alone(log, "+mesh", "A daemon"))  # by which `status` knows
         asyncio.run(

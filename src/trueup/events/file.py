@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import fcntl
-import json
 import os
+from json.encoder import encode_basestring
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ def _is_free(descriptor: int, status: os.stat_result, guard: Guard) -> bool:
     if (offset and generation != status.st_ino) or not 0 <= behind <= _MAX_TAIL:
         return False
     tail = os.pread(descriptor, behind, offset)
-    return not any(json.dumps(id, ensure_ascii=False).encode() in tail for id in tail and ids)
+    return not (tail and any(encode_basestring(id).encode() in tail for id in ids))
 
 
 def sync_folder(path: str) -> None:

@@ -19,6 +19,7 @@ from trueup.runtime import after_fork
 # Where a line is: its offset and its length in one number, which sorts in the log's order.
 Place: TypeAlias = int
 SHIFT = 23
+_MAX_ABSENT = 20_000
 
 _SCHEMA = """
 pragma journal_mode = wal;
@@ -51,6 +52,8 @@ class Index:
 
     def __init__(self, folder: str) -> None:
         self._path: str = f"{folder}/index-1.sqlite"
+        self._absent: set[str] = set()
+        self._absent_at: tuple[str, Mark] | None = None
         try:
             make_state(folder)
             self._open("") if self._path in _inherited else self._open_shared()
@@ -137,8 +140,17 @@ class Index:
         return True
 
     def places(self, ids: Sequence[str]) -> dict[str, Place]:
+        """A consumer asks after each reply's id three times, so absences are remembered."""
+        if not self.mark.offset:
+            return {}
+        if self._absent_at != (self.epoch, self.mark) or len(self._absent) > _MAX_ABSENT:
+            self._absent_at, self._absent = (self.epoch, self.mark), set()
+        if not (asked := [id for id in ids if id not in self._absent]):
+            return {}
         query = "select ids.id, place from json_each(?) join ids on ids.id = value and place < ?"
-        return dict(self._select(query, json.dumps(ids)))
+        found = dict(self._select(query, json.dumps(asked)))
+        self._absent.update(id for id in asked if id not in found)
+        return found
 
     def thread(self, thread: str) -> list[Place]:
         query = "select place from threads where thread = ? and place < ? order by place"

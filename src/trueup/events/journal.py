@@ -25,7 +25,7 @@ T = TypeVar("T")
 logger = logging.getLogger("trueup.events")
 
 MAX_UNSTORED = 8 << 20  # bytes of the log whose rows may wait in memory
-MAX_PARSED = 6 << 20  # bytes of the log whose events wait for a reader that is close behind
+MAX_PARSED = 6 << 20  # bytes of the log whose events wait for a reader
 _LENGTH = (1 << SHIFT) - 1
 
 
@@ -68,6 +68,9 @@ class Journal:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         with self._lock:
             if self._opened is not None:
                 self.store()
@@ -83,6 +86,7 @@ class Journal:
         self.era += 1
         self.mark, self._size, self._rows = index.mark, -1, Rows()
         self._parsed: dict[Mark, tuple[list[Event], Mark]] = {}
+        self._parsed_size = 0
         self._advance()
         self._is_stale = False
 
@@ -101,11 +105,10 @@ class Journal:
             if not lines:
                 break
             events = self._take(lines)
-            if size - self.mark.offset <= MAX_PARSED:
+            if self._parsed_size < MAX_PARSED:  # the oldest stay, since a reader needs them first
                 self._parsed[self.mark] = events, after
+                self._parsed_size += after.offset - self.mark.offset
             self.mark = after
-            while self._parsed and size - (oldest := next(iter(self._parsed))).offset > MAX_PARSED:
-                del self._parsed[oldest]
             if after.offset - self._index.mark.offset > MAX_UNSTORED:
                 self._store()
         self._size = size
@@ -219,15 +222,17 @@ class Journal:
             return None
         if mark.offset >= self.mark.offset:
             return [], mark
-        is_parsed = mark in self._parsed
-        events, after = self._parsed.pop(mark) if is_parsed else self._search(mark, needles)
+        events, after = self._parsed.get(mark) or self._search(mark, needles)
+        while self._parsed and (oldest := next(iter(self._parsed))).offset < after.offset:
+            self._parsed_size -= self._parsed.pop(oldest)[1].offset - oldest.offset
         if report:
             for _, line, cause in self.damage(mark.offset, after.offset):
                 logger.warning("%s:%d: skipped this line: %s", self.log.address, line, cause)
         return events, after
 
     def _search(self, mark: Mark, needles: Sequence[bytes]) -> tuple[list[Event], Mark]:
-        lines, after = read_lines(self.log, mark, self.mark.offset)
+        stops = (start.offset for start in self._parsed if start.offset > mark.offset)
+        lines, after = read_lines(self.log, mark, next(stops, self.mark.offset))
         if not lines:
             raise LogReplaced(f"{self.log.address} was cut short.")
         found, offset = [], mark.offset

@@ -151,7 +151,7 @@ class EventLog(ForkSafe):
 
 def _close(journal: Journal, owner: int) -> None:
     if os.getpid() == owner:
-        journal.__exit__()
+        journal.close()
 
 
 class Consumer(Generic[T]):

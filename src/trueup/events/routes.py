@@ -42,17 +42,11 @@ def _failure(status: int, kind: str, message: str) -> web.Response:
 
 
 class Routes:
-    def __init__(self, log: FileLog, token: str) -> None:
+    def __init__(self, log: FileLog, journal: Journal, token: str) -> None:
         self._log = log
         self._token = token.encode()
-        self._journal = Journal(log)
+        self._journal = journal
         self._holds: dict[str, tuple[Hold, asyncio.BaseTransport]] = {}
-
-    def __enter__(self) -> Routes:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._journal.__exit__()
 
     def application(self) -> web.Application:
         @web.middleware

@@ -87,7 +87,9 @@ class Workers:
     def start(self, jobs: list[Job]) -> None:
         if self.is_inline:
             self._burst += jobs
-            return self._run_here() if self._burst else None
+            if self._burst:
+                self._run_here()
+            return
         self.running += len(jobs)
         while len(self._threads) < self.running:
             # Daemon threads: a model call cannot be cancelled, and must not hold up Ctrl-C.
@@ -96,7 +98,6 @@ class Workers:
             thread.start()
         for job in jobs:
             self._jobs.put(job)
-        return None
 
     def _run_here(self) -> None:
         """If steps turn slow, the rest wait, so that outcomes are written and a stop is seen."""
