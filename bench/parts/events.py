@@ -25,8 +25,14 @@ SYSTEMS = {
     "trueup/effects": "trueup",
     "huey": "huey",
     "Valkey": "valkey libvalkey",
+    "Valkey/effects": "valkey libvalkey",
 }
-SYNCS_EACH = ("huey", "trueup/effects")  # so fewer events tell as much
+SYNCS_EACH = ("huey", "trueup/effects", "Valkey/effects")  # so fewer events tell as much
+# Each of trueup's two promises, and its peers. Plain Valkey makes the weaker one, at least once.
+MODES = {
+    "at least once": ("trueup", ["huey", "Valkey"]),
+    "effects": ("trueup/effects", ["huey", "Valkey", "Valkey/effects"]),
+}
 ENV = {"OPENAI_API_KEY": "sk-" + "0123456789" * 4}  # each event is searched for it
 FLAT = 0.8  # a restart may take a quarter longer, for noise
 
@@ -48,7 +54,7 @@ def throughput(lab, system, writers, batch, total):
     python, where = lab.python(SYSTEMS[system]), lab.folder()
     total = lab.pick(writers * batch, min(total, 1600) if system in SYNCS_EACH else total)
     with ExitStack() as stack:
-        if system == "Valkey":
+        if system.startswith("Valkey"):
             where = stack.enter_context(valkey_server(lab, where))
         share = total // writers
         roles = [("consume", total), *(("write", n * share, share, batch) for n in range(writers))]
@@ -86,8 +92,8 @@ def rows(lab):
     for name, load in LOADS.items():
         contestants = {system: partial(throughput, lab, system, *load) for system in SYSTEMS}
         race = lab.race(contestants, 3, keep=SYSTEMS)
-        for ours, mode in ("trueup", "at least once"), ("trueup/effects", "effects"):
-            for peer in "huey", "Valkey":
+        for mode, (ours, peers) in MODES.items():
+            for peer in peers:
                 work = f"Consumer, per event, {name}, {mode}, beside {peer} (clock)"
                 yield race.row(work, 2, ours, against=[peer])
 

@@ -100,19 +100,39 @@ class Valkey:
         while total:
             ((_, entries),) = self.client.xreadgroup("answer", "one", {"jobs": ">"}, 512, block=0)
             pipeline = self.client.pipeline(transaction=False)
-            for id, fields in entries:
-                reply = json.dumps(answer(json.loads(fields[b"payload"])))
-                pipeline.xadd("replies", {"type": "job.done", "parent": id, "payload": reply})
-            pipeline.xack("jobs", "answer", *(id for id, _ in entries))
+            self.reply(pipeline, entries)
             pipeline.execute()
             total -= len(entries)
+
+    def reply(self, pipeline, entries):
+        for id, fields in entries:
+            reply = json.dumps(answer(json.loads(fields[b"payload"])))
+            pipeline.xadd("replies", {"type": "job.done", "parent": id, "payload": reply})
+        pipeline.xack("jobs", "answer", *(id for id, _ in entries))
 
     def replies(self):
         return [json.loads(fields[b"payload"]) for _, fields in self.client.xrange("replies")]
 
 
+class ValkeyEffects(Valkey):
+    """The promise of trueup's default: after a crash, only the event that had begun is in doubt.
+
+    So it claims one at a time. The claim shares a round trip, and a sync, with the last reply.
+    """
+
+    def consume(self, total):
+        self.client.xgroup_create("jobs", "answer", "0", mkstream=True)
+        ready()
+        pipeline = self.client.pipeline(transaction=False)
+        for _ in range(total):
+            pipeline.xreadgroup("answer", "one", {"jobs": ">"}, 1, block=0)
+            ((_, entries),) = pipeline.execute()[-1]
+            self.reply(pipeline, entries)
+        pipeline.execute()
+
+
 def main(name, where, role, *numbers):
-    kinds = {"trueup": Trueup, "huey": Huey, "Valkey": Valkey}
+    kinds = {"trueup": Trueup, "huey": Huey, "Valkey": Valkey, "Valkey/effects": ValkeyEffects}
     system = kinds[name](where) if name in kinds else Trueup(where, "fail")
     if role == "write":
         first, count, batch = map(int, numbers)
