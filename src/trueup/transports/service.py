@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from typing import Any
-from urllib.parse import SplitResult, quote
+from urllib.parse import SplitResult
 
 from pydantic_core import from_json
 
@@ -20,7 +20,6 @@ MAX_RESPONSE_BYTES = 64 << 20
 MAX_STREAM_BYTES = 256 << 20  # each token comes in an envelope of its own
 GRACE_SECONDS = 0.5  # for the bytes after a stream's last event, which free the connection
 
-_IN_URLS = "%/?:@!$&'()*+,;=[]|^"  # sent as they are
 _HEADERS = {
     "content-type": "application/json",
     "accept-encoding": "identity",  # so that the size cap is a cap on memory
@@ -55,8 +54,7 @@ class Service:
             headers["content-type"] = content_type
         path, _, query = path.partition("?")
         query = "&".join(filter(None, (self._root.query, query)))
-        path, query = quote(self._root.path + path, _IN_URLS), quote(query, _IN_URLS)
-        url = self._root._replace(path=path, query=query, fragment="")
+        url = self._root._replace(path=self._root.path + path, query=query, fragment="")
         return Address(method, url, headers)
 
     async def send(self, engine: Engine, request: Request) -> Reply:
