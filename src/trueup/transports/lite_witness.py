@@ -46,8 +46,9 @@ class Witness:
         reason = self._reason or noted
         if isinstance(reason, str) and reason.lower() not in _WHOLE:
             choice["finish_reason"] = reason
-        if self._refusal:
-            choice[field]["refusal"] = self._refusal
+        aside = choice[field].get("provider_specific_fields") or {}  # where older versions put it
+        if refusal := self._refusal or aside.get("refusal"):
+            choice[field]["refusal"] = refusal
 
     def _watched(self, parse: Callable[..., Any]) -> Callable[..., Any]:
         def watched(chunk: Any, *args: Any, **options: Any) -> Any:
