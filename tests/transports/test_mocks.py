@@ -62,6 +62,13 @@ def test_a_mock_that_gives_no_response_is_named(driver, server):
     assert not server.seen
 
 
+def test_a_mock_of_http_client_is_refused(drive, server):
+    with mock.patch("http.client.HTTPConnection.connect"):
+        driver = drive("stdlib", base_url=server.url)
+        with pytest.raises(ConfigError, match=r"replaced http\.client"):
+            driver.send()
+
+
 def test_a_tracer_of_httpx_sees_the_default_transports_requests(server, monkeypatch):
     seen, original = [], httpx.HTTPTransport.handle_request
 

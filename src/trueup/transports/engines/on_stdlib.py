@@ -11,6 +11,7 @@ from http.client import HTTPException, IncompleteRead
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult
 
+from trueup.errors import ConfigError
 from trueup.transports.engines import CONNECT_SECONDS, Address, Clock, Exchange
 from trueup.transports.engines.network import proxy_for, proxy_headers, request_head, tls_context
 from trueup.transports.engines.pool import FRAMING_BYTES, Line, Pool
@@ -41,6 +42,11 @@ class _Line(Line):
         connection = http.client.HTTPConnection(*first, min(self.clock.left(), CONNECT_SECONDS))
         try:
             connection.connect()
+            if not hasattr(connection.sock, "recv_into"):
+                raise ConfigError(
+                    "A mock has replaced http.client, and cannot carry this request. Use "
+                    "HTTPTransport with a mock of httpx, or trueup.testing.ScriptedTransport."
+                )
             self.sock = connection.sock
             if secure:
                 if proxy:
