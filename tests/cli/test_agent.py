@@ -81,6 +81,21 @@ def test_the_result_is_json_and_its_session_resumes(cli, work):
         assert "alpha" in cli.sent()
 
 
+@pytest.mark.parametrize("is_shared", [False, True], ids=["folder", "postgres"])
+def test_a_step_replays_and_resumes_from_its_store_in_another_folder(
+    is_shared, cli, work, tmp_path, request
+):
+    store = request.getfixturevalue("postgres").database() if is_shared else tmp_path / "store"
+    (other := tmp_path / "other").mkdir()
+    _, live, _ = step(cli, work, "alpha", "--store", str(store), script=[Reply("first")])
+    status, again, _ = step(cli, other, "alpha", "--store", str(store), "--mode", "replay")
+
+    assert (status, again["value"], live["cached"], again["cached"]) == (0, "first", False, True)
+    resume = "--store", str(store), "-r", again["session"]["id"]
+    assert step(cli, other, "Go on", *resume, script=[Reply("second")])[1]["value"] == "second"
+    assert "alpha" in cli.sent()
+
+
 @pytest.mark.parametrize(
     ("arguments", "script", "status", "kind"),
     [

@@ -74,15 +74,12 @@ class ModelConversation:
                 self.history.append(Entry(said))
             if reply.text:
                 self.control.emit(AgentEvent("text", reply.text))
-            for call in reply.tool_calls if reply.finish in ("stop", "tool_calls") else ():
+            calls = reply.tool_calls if reply.finish in ("stop", "tool_calls") else ()
+            for call in calls:
                 self.history.append(Entry(Message("tool", await self._run(call), tool_call=call)))
-            if (
-                not reply.tool_calls
-                or request.tools_off
-                or reply.finish not in ("stop", "tool_calls")
-            ):
+            if not calls or request.tools_off:
                 finish = "stop" if reply.finish == "tool_calls" else reply.finish
-                text = "" if reply.tool_calls and finish == "stop" else reply.text  # no answer yet
+                text = "" if calls else reply.text  # no answer yet
                 return AgentResponse(text, finish=finish, model=result.model)
 
     async def _run(self, call: ToolCall) -> str:

@@ -102,7 +102,8 @@ class Task:
         self.message = _one_message(prompt)
         self.output: Target[Any] | None = None if output is None else target_for(output)
         self._choose_invoker(given)
-        self.cwd = _folder(given.get("cwd") or getattr(self.invoker, "cwd", None) or ".")
+        folder = given.get("cwd") or getattr(self.invoker, "cwd", None) or "."
+        self.cwd = _folder(folder)
         native = getattr(self.invoker, "native_tools", {str(t): str(t) for t in AgentTool})
         self.tools = Toolset(
             given.get("tools", ()), given.get("mcp", {}), {} if self.caller else native
@@ -142,7 +143,6 @@ class Task:
         self.shared = shared_root(*stores)
         share(self.shared, budget, self.caller and self.caller.limit)
         if visit := current_visit.get():
-            folder = given.get("cwd") or getattr(self.invoker, "cwd", None) or "."
             has_files = bool(self.tools.rules or self.project) and not os.path.isabs(folder)
             if has_files or (self.once and self.shared is None and self.receipts is None):
                 visit.need_folder("for an agent's files or receipt", as_cwd=True)
