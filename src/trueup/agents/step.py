@@ -19,7 +19,7 @@ from trueup.agents.reads import digest_of as file_digest
 from trueup.agents.sessions import Session, Sessions, as_delta, digest_of, new_id, not_kept
 from trueup.agents.task import AgentOptions, Task, public_server
 from trueup.agents.waiting import Stoppable
-from trueup.calls.call import _call_ids
+from trueup.calls.call import call_ids
 from trueup.calls.events import CallEvent, hooks_for, publish
 from trueup.calls.fleet import caught_up, off_the_loop
 from trueup.calls.io import BLOCKING, IO
@@ -168,7 +168,7 @@ class AgentStep(Step[T]):
 
         def done(**facts: Any) -> None:
             key = self.keys[0].digest if self.keys else None
-            about = next(_call_ids), task.identity, key, task.store, task.offline
+            about = next(call_ids), task.identity, key, task.store, task.offline
             publish(hooks, CallEvent("done", *about, **facts))
 
         try:

@@ -49,7 +49,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_call_ids = count(1)
+call_ids = count(1)
 
 
 class Listener(Protocol):
@@ -130,7 +130,7 @@ class Call(Step[T]):
         self.contract = plan.contract
         self.max_repairs = plan.options.max_repairs
         self.keys = [Key(head, messages) for head in plan.heads]
-        self.id = next(_call_ids)
+        self.id = next(call_ids)
         self.scope = current_scope.get()
         self.visit = current_visit.get()
         self.link = 0  # the place in the chain of the model that is being asked
