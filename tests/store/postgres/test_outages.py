@@ -93,6 +93,18 @@ def test_a_budget_counts_once_when_a_commit_is_lost(url, line, delivered):
     assert query(url, "SELECT member FROM trueup_shares WHERE busy") == []
 
 
+def test_what_a_budget_was_charged_outlasts_a_crash_right_after():
+    with Postgres(wal_writer_delay="10s") as server:
+        url, budget = server.database(), Budget(tokens=10**6, name="team")
+        reply = Reply("a", usage=Usage(60, 40))
+        caller = scripted(lambda _: reply, store=url, mode="off", budget=budget)
+        for _ in range(3):
+            caller.call("Hi")
+        server.kill()
+        server.start()
+        assert scripted([], store=url, budget=Budget(1, name="team")).budget.spent_tokens == 300
+
+
 def test_no_write_is_lost_or_doubled_through_a_restart_and_a_crash(server, url):
     store, enough = PostgresStore(url), threading.Event()
 

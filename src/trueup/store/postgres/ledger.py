@@ -42,6 +42,10 @@ _WRITE_SHARE = Frequent("""
 INSERT INTO trueup_shares VALUES ($1, $2, $3, $4::text::boolean, $5)
 ON CONFLICT (ledger, member) DO UPDATE SET busy = excluded.busy, share = excluded.share
 """)
+# The lock is let go before the disk is waited for, so that the fleet does not queue for each sync.
+# A second commit, in the same round trip and under no lock, then makes the first one durable.
+_HURRY = Frequent("SET LOCAL synchronous_commit = off")
+_SYNC = Frequent("UPDATE trueup_shares SET busy = busy WHERE ledger = $1 AND member = $2")
 
 
 @dataclass
@@ -90,8 +94,10 @@ class Ledger(ForkSafe):
     def _update(self, change: Callable[[Page], T]) -> T:
         """With ``_turn`` held. ``change`` calls ``_enter``, and is run again after an outage."""
         database, name, member = self.database, self.name, self._member
+        has_written = False  # also in a try that met an outage
 
         def transaction(connection: Connection) -> tuple[T, bool]:
+            nonlocal has_written
             begin = ("BEGIN",), (_OPEN, name), (_LOCK, name), (_READ, name, member)
             page = _page(connection.ask(*begin)[-1])
             before = json.dumps(page.common), json.dumps(page.own)
@@ -102,7 +108,10 @@ class Ledger(ForkSafe):
             if (own := json.dumps(page.own)) != before[1]:
                 process = database.presence.id
                 writes.append((_WRITE_SHARE, name, member, process, str(page.is_busy), own))
-            connection.ask(*writes, ("COMMIT",))
+            if has_written := has_written or bool(writes):
+                connection.ask(*writes, (_HURRY,), ("COMMIT",), (_SYNC, name, member))
+            else:
+                connection.ask(("COMMIT",))
             return result, page.is_busy
 
         database.presence.hold(self)
