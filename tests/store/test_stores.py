@@ -18,6 +18,7 @@ from trueup import (
     call_validated,
     try_validated,
 )
+from trueup.store.copying import copy
 
 
 @pytest.fixture(params=["files", "durable files", "files without links", "diskcache", "postgres"])
@@ -127,3 +128,13 @@ def test_the_disk_cache_never_unpickles(tmp_path):
     with pytest.raises(CorruptRecord, match="pickle"):
         store.get("planted")
     assert not os.path.exists(trap.path)
+
+
+def test_a_copy_reports_a_name_that_a_broken_link_has_taken(tmp_path):
+    for folder in "ab":
+        scripted(["Lima"], tmp_path / folder).call("Peru?")
+    [file] = (tmp_path / "b").glob("*/*.json")
+    file.unlink()
+    file.symlink_to("gone")
+    [copied] = copy(FileStore(tmp_path / "a"), FileStore(tmp_path / "b"))
+    assert (copied.outcome, file.name in copied.fault) == ("different", True)

@@ -40,9 +40,10 @@ def copy(source: Store, target: Store) -> Iterator[Copied]:
 
 
 def _put(kind: Literal["recording", "attachment"], target: Store, name: str, data: bytes) -> Copied:
-    while (there := target.get(name)) is None:
+    if (there := target.get(name)) is None:
         if target.swap(name, None, data):
             return Copied(kind, "copied")
-    if there.replace(b"\r\n", b"\n") == data.replace(b"\r\n", b"\n"):
+        there = target.get(name)  # still none, if the name is taken by a broken link
+    if there is not None and there.replace(b"\r\n", b"\n") == data.replace(b"\r\n", b"\n"):
         return Copied(kind, "present")
     return Copied(kind, "different", f"{target}/{name} is different, and was left as it is.")
