@@ -235,6 +235,12 @@ class Inbox:
             if (verdict := self._judge(event)) is False:
                 return []
             jobs[0].fault = None if verdict is True else verdict
+        elif isinstance(order, Imported) and isinstance(id := order.meta.get("event"), str):
+            key = reply_id(self._name, id, replay)  # the site that ordered it waits for this
+            jobs = [Job(key, order, order.thread, id, order.hops, (), replay)]
+            jobs[0].fault = StepFailed(
+                "The consumer's log has archived this event. Dispatch it anew.", kind="archived"
+            )
         else:
             return []
         for job in jobs:

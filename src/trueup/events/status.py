@@ -85,7 +85,8 @@ def redrive(
     orders = []
     for id, failure in chosen.items():
         meta = {"consumer": failure.meta["consumer"], "replay": failure.meta.get("replay", 0) + 1}
-        meta |= {"dismissed": True} if dismiss else {}
+        anchor = failure.meta.get("members", [failure.parent])[0]
+        meta |= {"dismissed": True} if dismiss else {"event": anchor}
         orders.append(order := own_event(id, REDRIVEN, failure.thread, {}, meta))
         order.parent, order.hops = failure.id, failure.hops
     return [chosen[order.id] for order in journal.append_new(orders)] if orders else []

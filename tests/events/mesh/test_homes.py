@@ -82,6 +82,19 @@ def test_a_home_log_that_goes_back_in_time_or_is_lost_repeats_no_step(mesh):
     assert sorted(a.read("../effects").split()) == sorted(a.ids("job.sent"))
 
 
+def test_a_redrive_of_what_the_home_has_archived_still_gets_an_outcome(mesh):
+    a, b = mesh.pair()
+    a.step("exit 1")
+    job = a.log.dispatch("job.sent")
+    a.consume(status=1)
+    eventually(lambda: b.ids("job.failed"))
+    a.run("archive", "--older-than", "0", "--failed")
+    a.follow()
+    b.log.redrive(job.id)
+    eventually(lambda: b.kinds("job.failed") == ["command", "archived"])
+    assert [each.pending for each in b.log.status()] == [0]
+
+
 def test_a_log_joins_only_while_no_consumer_runs_and_old_answers_stand(mesh):
     a, b = mesh.site("a"), mesh.site("b")
     a.step(EFFECT), b.step(EFFECT)

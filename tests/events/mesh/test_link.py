@@ -23,6 +23,7 @@ def test_a_client_needs_the_right_login_certificate_and_site(mesh):
     port = a.server.port
     assert "refused the login" in refusal(a, NATS_PASSWORD="dummy-password-but-wrong")
     assert "Set NATS_USER" in refusal(a, NATS_PASSWORD="")
+    assert "No such file" in refusal(a, NATS_PASSWORD="", NATS_PASSWORD_FILE=PASSWORD)
     assert "not trusted" in refusal(a, NATS_CA="")
     assert "domain 'a', but this site is 'b'" in refusal(a, "--nats", a.server.url, "--site", "b")
     for url, cause in [

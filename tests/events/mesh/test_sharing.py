@@ -18,7 +18,7 @@ until [ -e "../$TRUEUP_PARENT" ]; do sleep 0.05; done"""
 
 def worker(host, *more):
     arguments = "consume", "-c", "step.yaml", "--nats", host.server.url, *more
-    return host.start("-c", f"{SHORT_LEASE}; trueup.cli.main()", *arguments)
+    return host.start("-c", f"{SHORT_LEASE}; raise SystemExit(trueup.cli.main())", *arguments)
 
 
 def effects(host):

@@ -66,7 +66,10 @@ class Server:
             is_secure = parts.scheme == "tls" or authority
             self.tls = ssl.create_default_context(cafile=authority) if is_secure else None
         except OSError as error:
-            raise ConfigError(f"Cannot read NATS_PASSWORD_FILE or NATS_CA: {error}") from None
+            # Not the path: a password is easily put where its file's name belongs.
+            raise ConfigError(
+                f"Cannot read the file in NATS_PASSWORD_FILE or NATS_CA: {error.strerror}."
+            ) from None
         if not (self.user and self.password):
             raise ConfigError(
                 "An event can start an agent, so the mesh needs a login. Set NATS_USER, and "
