@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, get_args
 from pydantic import BaseModel
 
 from trueup.errors import ConfigError
-from trueup.evals import strays
+from trueup.evals import odd_rows
 
 Table: TypeAlias = list[tuple[int, list[str]]]  # each row with the line that it starts on
 
@@ -37,7 +37,7 @@ def rows(text: str, model: type[BaseModel] | None) -> Iterator[tuple[str, dict[s
     _refuse_title(table)
     _refuse_misspelt(top, names, model)
     body = [(line, row) for line, row in body if row != header or len(row) == 1]  # joined files
-    _refuse_strays(top, names, body, model)
+    _refuse_odd_rows(top, names, body, model)
     width = _width(names)
     for line, row in body:
         if len(row) < width or any(map(str.strip, row[len(names) :])):
@@ -120,13 +120,15 @@ def _refuse_misspelt(line: int, names: list[str], model: type[BaseModel] | None)
             )
 
 
-def _refuse_strays(top: int, names: list[str], body: Table, model: type[BaseModel] | None) -> None:
+def _refuse_odd_rows(
+    top: int, names: list[str], body: Table, model: type[BaseModel] | None
+) -> None:
     """Each would add an example that is none, or lose one."""
     if not body:
         return
     cells, fields = [row for _, row in body], _fields(model)
     is_named = not set(fields).isdisjoint(names)
-    if not is_named and (value := strays.value_in(names, cells)):
+    if not is_named and (value := odd_rows.value_in(names, cells)):
         raise ConfigError(
             f"line {top}: {value!r:.60} looks like the values under it. The first row must name "
             "the columns: add such a row, or rename this column."
@@ -137,9 +139,9 @@ def _refuse_strays(top: int, names: list[str], body: Table, model: type[BaseMode
             f"columns: {', '.join(fields)}."
         )
     advice = "Remove it, or if it is an example, save the file as JSON Lines."
-    if strays.has_units(cells):
+    if odd_rows.has_units(cells):
         raise ConfigError(f"line {body[0][0]}: this looks like units or a second header. {advice}")
-    if strays.has_totals(cells):
+    if odd_rows.has_totals(cells):
         raise ConfigError(f"line {body[-1][0]}: this looks like a row of totals. {advice}")
 
 
