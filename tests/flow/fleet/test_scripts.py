@@ -5,11 +5,14 @@ import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from pydantic import BaseModel, field_validator
+from pydantic_core import SchemaValidator
 
 from support.commands import python
 from support.fleet import caller_of, mapping
 from support.flows import write
+from trueup import ConfigError
 from trueup.flow import sources
 
 
@@ -74,6 +77,49 @@ def test_a_scripts_cached_functions_and_named_types_are_sent(cluster, tmp_path):
     write(tmp_path, {"flow.py": program})
     done = python("flow.py", cluster.address, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
+
+
+def test_models_within_models_arrive_whole_under_postponed_annotations(cluster, tmp_path):
+    program = """
+        from __future__ import annotations
+        import sys
+        from distributed import Client
+        from pydantic import BaseModel, ConfigDict
+        from trueup import Dag
+
+        class Leaf(BaseModel):
+            model_config = ConfigDict(str_to_upper=True)
+            word: str
+
+        class Branch(BaseModel):
+            leaf: Leaf
+            branches: list[Branch] = []
+
+        class Tree(BaseModel):
+            top: Branch
+
+        def grown():
+            tree = Tree(top={"leaf": {"word": "a"}})
+            return [tree, type(tree.top)(leaf={"word": "b"}), type(tree.top.leaf)(word="c")]
+
+        dag = Dag()
+        dag.node(grown)
+        with Client(sys.argv[1]) as client:
+            assert dag.run(executor=client.get_executor()).artifacts["grown"] == grown()
+    """
+    write(tmp_path, {"flow.py": program})
+    done = python("flow.py", cluster.address, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
+def test_any_failure_to_load_the_code_is_a_plain_refusal(cluster):
+    class Unloadable:
+        def __reduce__(self):
+            return SchemaValidator, ({"type": "model"},)  # whose error does not pickle
+
+    thing = Unloadable()
+    with pytest.raises(ConfigError, match=r"^The Dask worker \S+ was refused: it cannot load"):
+        mapping(None, "a", lambda item: bool(thing)).run(executor=cluster.executor)
 
 
 def test_threads_can_read_sources_while_dask_watches_the_collector(tmp_path):

@@ -8,15 +8,12 @@ from __future__ import annotations
 import io
 import os
 import pickle
-import typing
 from collections.abc import Callable
-from functools import lru_cache, partial
 from operator import getitem
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NewType, TypeAlias
+from typing import Any, TypeAlias
 
 from pydantic import BaseModel
-from typing_extensions import TypeAliasType
 
 from trueup.calls.caller import LLMCaller
 from trueup.calls.copies import OnePerProcess
@@ -25,6 +22,7 @@ from trueup.calls.visit import current_visit
 from trueup.extras import require
 from trueup.flow import sources, values
 from trueup.flow.dag import Dag
+from trueup.flow.fleet import remakes
 from trueup.flow.fleet.secrets import Secrets, from_environment
 from trueup.flow.job import Outcome, Task
 from trueup.flow.state import Folder, State
@@ -37,9 +35,6 @@ Place: TypeAlias = tuple[int, int]  # a parcel's number, and an index into its t
 
 _KEPT = (LLMCaller, Meter, OnePerProcess, Dag, State)
 _PLAIN = {Task, Outcome, values.Tag, Line}  # there are several for each item
-_CACHED = type(lru_cache(print))
-# These pickle as their names, even where no worker can import them.
-_NAMED = {_CACHED, NewType, TypeAliasType, getattr(typing, "TypeAliasType", TypeAliasType)}
 
 
 class Relay(Meter):
@@ -90,8 +85,10 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc,name-defined]
             return self._function(thing)
         if kind is CodeType:
             return _named, (*cloudpickle.Pickler.dispatch_table[CodeType](thing), thing.co_filename)
-        if kind in _NAMED and _is_unimportable(thing):
-            return _remade(thing)
+        if kind in remakes.NAMED and _is_unimportable(thing):
+            return remakes.from_parts(thing)
+        if kind in remakes.COMPILED:
+            return remakes.from_own_schema(thing)
         if kind is Settings and not thing.base_url:
             self.providers |= {model.partition("/")[0] for model in thing.aliases.values()}
         if thing is os.environ:
@@ -167,22 +164,6 @@ def _goes_whole(module: str) -> bool:
 
 def _is_unimportable(thing: Any) -> bool:
     return _goes_whole(thing.__module__) or "<" in getattr(thing, "__qualname__", "")
-
-
-def _remade(thing: Any) -> tuple[Any, ...]:
-    """One of ``_NAMED``, by its parts. A cache starts empty on each worker."""
-    if type(thing) is _CACHED:
-        return _cached, (thing.__wrapped__, thing.cache_parameters())
-    if type(thing) is NewType:
-        return NewType, (thing.__name__, thing.__supertype__)
-    return partial(type(thing), type_params=thing.__type_params__), (
-        thing.__name__,
-        thing.__value__,
-    )
-
-
-def _cached(function: Callable[..., object], parameters: dict[str, Any]) -> object:
-    return lru_cache(**parameters)(function)
 
 
 def _is_store(kind: type) -> bool:

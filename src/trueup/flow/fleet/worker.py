@@ -211,4 +211,8 @@ def _refusing(worker: Any) -> Iterator[None]:
                 "client.upload_file, or define the functions in the script itself"
             )
         message = f"The Dask worker {worker.address} was refused: {cause}."
-        raise FleetError(credentials.scrub(message)) from None
+        try:
+            raise FleetError(credentials.scrub(message)) from None
+        except FleetError as refusal:
+            refusal.__context__ = None  # Dask would send it along, and it may not pickle
+            raise
