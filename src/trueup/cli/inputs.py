@@ -24,8 +24,6 @@ MAX_INPUT = 100 << 20
 MAX_SCHEMA = 16 << 20
 PIPE_PATIENCE = 3.0
 TEST_RECORDINGS = "tests/recordings"
-_SHAPING = {"type", "properties", "required", "items", "prefixItems", "enum", "const", "$ref"}
-_SHAPING |= {"anyOf", "oneOf", "allOf", "not", "if", "additionalProperties", "patternProperties"}
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -91,11 +89,6 @@ def load_output(spec: str) -> Any:
         raise ConfigError(f"{spec} is not valid JSON: {error}") from error
     if not isinstance(schema, dict):
         raise ConfigError(f"{spec} is not a JSON Schema, which is a JSON object.")
-    if schema and not schema.keys() & _SHAPING:
-        raise ConfigError(
-            f"{spec} names no type, so any reply would pass. A JSON Schema reads as in "
-            '{"type": "object", "properties": {"score": {"type": "integer"}}}.'
-        )
     return schema
 
 

@@ -20,6 +20,8 @@ D = TypeVar("D")
 
 MAX_TARGETS = 1024
 MAX_MESSAGE = 400
+_SHAPING = {"type", "properties", "required", "items", "prefixItems", "enum", "const", "$ref"}
+_SHAPING |= {"anyOf", "oneOf", "allOf", "not", "if", "additionalProperties", "patternProperties"}
 
 
 class Target(Generic[T]):
@@ -101,6 +103,11 @@ class SchemaTarget(Target[Any]):
         import jsonschema_rs
 
         super().__init__(schema)
+        if schema and not schema.keys() & _SHAPING:  # most likely a sample of the answer
+            raise UnsupportedType(
+                "The JSON Schema names no type, so any reply would pass. One reads as in "
+                '{"type": "object", "properties": {"score": {"type": "integer"}}}.'
+            )
         try:
             size.refuse_runaway(schema)
             self._validator = jsonschema_rs.validator_for(
