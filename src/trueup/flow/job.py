@@ -88,6 +88,10 @@ class Job:
         body = self.node.body
         return any(map(inspect.iscoroutinefunction, (body, inspect.unwrap(body))))
 
+    @cached_property
+    def keeps_results(self) -> bool:
+        return self.sitting.evidence.content == "full"
+
     def __getstate__(self) -> dict[str, Any]:
         """Less what only the driver uses."""
         node = replace(self.node, caller=self.caller, key=None, external_fingerprint=None)

@@ -43,7 +43,7 @@ def key_parts(job: Job) -> dict[str, str] | str:
     """The parts of the key that a node's items share, or why there can be no key."""
     if current_scope.get() is not None:
         return "it is part of an experiment, which must see its calls"
-    if job.sitting.evidence.content != "full":
+    if not job.keeps_results:
         return "the evidence policy keeps no results"
     external = job.node.external_fingerprint
     try:

@@ -132,7 +132,7 @@ def _body(trace: Trace, ctx: Context | AsyncContext, leading: list[Any]) -> valu
         packed = values.pack(value, f"The result of {trace.task.target}")
     except UnstorableValue as error:
         raise UnstorableValue(f"{error} See the {node}.") from None
-    if trace.task.expected or trace.sitting.evidence.content != "full":
+    if trace.task.expected or not job.keeps_results:
         _hold_to_earlier(trace, packed)
     return packed
 
