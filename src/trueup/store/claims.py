@@ -77,14 +77,15 @@ class Claim:
             with suppress(StoreError):
                 self._write(state, outcome)
         finally:
-            self._let_go()
+            self.let_go()
 
     def _write(self, state: State, outcome: Any) -> bool:
-        is_written = self._receipts._end(self.key, self._token, state, outcome)
-        self._let_go()
+        is_written = self._receipts.end(self.key, self._token, state, outcome)
+        self.let_go()
         return is_written
 
-    def _let_go(self) -> None:
+    def let_go(self) -> None:
+        """Stop counting it as running, and write nothing."""
         acting.discard(self._token)
         if self._database is not None:
             self._database.presence.drop(self._token)

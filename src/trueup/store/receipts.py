@@ -160,7 +160,7 @@ class Receipts:
             except BaseException:  # it may have been written, and nobody would act on it
                 claim.release_soon()
                 raise
-            claim._let_go()
+            claim.let_go()
 
     def resolve(self, key: str, action: Action, reason: str, outcome: Any = None) -> Receipt:
         """Settle a claim that has no outcome. ``retry`` also reopens a failed one."""
@@ -180,8 +180,8 @@ class Receipts:
             if settled := self._append(data, receipt, _RESOLVED[action], **facts):
                 return settled
 
-    def _end(self, key: str, token: str, state: State, outcome: Any) -> bool:
-        """``False`` if the claim is no longer this token's."""
+    def end(self, key: str, token: str, state: State, outcome: Any) -> bool:
+        """For a ``Claim``. ``False`` if the claim is no longer this token's."""
         while True:
             data, receipt = self._read(_name(key))
             if receipt is None or receipt.history[-1].get("owner", {}).get("claim") != token:

@@ -237,9 +237,10 @@ def frozen(server):
 
 def test_a_program_can_exit_while_its_server_is_frozen(server, url, tmp_path):
     code = """
-        from trueup.store.postgres import database
+        from trueup.store.postgres import database, presence
 
         database.SILENCE, database.SILENCE_AT_EXIT = 3600, 0.5
+        database.IDLE = presence.LEASE = 3600  # so that its one connection is at hand
 
         def answer(request):
             print("sent")

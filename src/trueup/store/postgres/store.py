@@ -31,8 +31,6 @@ class PostgresStore:
     pickles without the password, which a copy takes from TRUEUP_STORE, PGPASSWORD or ~/.pgpass.
     """
 
-    shared = True
-
     def __init__(self, url: str) -> None:
         self.shared_database = Database.at(parse(url))
 
