@@ -21,8 +21,8 @@ def from_parts(thing: Any) -> tuple[Any, ...]:
         return NewType, (thing.__name__, thing.__supertype__)
     if hasattr(thing, "cache_parameters"):
         return _cached, (thing.__wrapped__, thing.cache_parameters())
-    alias = partial(type(thing), type_params=thing.__type_params__)
-    return alias, (thing.__name__, thing.__value__)
+    kind: Callable[..., object] = type(thing)
+    return partial(kind, type_params=thing.__type_params__), (thing.__name__, thing.__value__)
 
 
 def from_own_schema(thing: Any) -> tuple[Any, ...]:
