@@ -135,7 +135,7 @@ if not TYPE_CHECKING:  # hidden from checkers, so that they report a misspelt na
     __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> object:
-        if name in ("aio", "replies", "testing"):
+        if name in ("aio", "testing"):
             return import_module(f"trueup.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'trueup' has no attribute {name!r}")

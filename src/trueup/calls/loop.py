@@ -1,14 +1,11 @@
-"""The repair loop. Sync, async, streamed and batched calls, and agents, all run this one.
-
-``trueup.replies`` loads on first use, so that a program that only replays starts without it.
-"""
+"""The repair loop. Sync, async, streamed and batched calls, and agents, all run this one."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
-import trueup
 from trueup.attempts import Attempt, Problem, describe
 from trueup.errors import (
     ConfigError,
@@ -22,9 +19,20 @@ from trueup.messages import Reply
 from trueup.schema import Target
 from trueup.usage import NO_USAGE
 
+
+class _Replies:
+    """Loads on first use, as replay needs no reader. An import in each call would cost a tenth."""
+
+    def __getattr__(self, name: str) -> object:
+        vars(self)[name] = value = getattr(import_module("trueup.replies"), name)
+        return value
+
+
 if TYPE_CHECKING:
-    import trueup.replies
+    from trueup import replies
     from trueup.replies import Reading
+else:
+    replies = _Replies()
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -85,7 +93,7 @@ class TypedContract(Generic[T]):
         )
 
     def read(self, reply: Reply, earlier: Sequence[Problem]) -> Reading[T]:
-        return trueup.replies.read_reply(reply.text, self.target, reply.finish, earlier)
+        return replies.read_reply(reply.text, self.target, reply.finish, earlier)
 
     async def check(self, value: T) -> T:
         if self.extra_check is not None and await _apply(self.extra_check, value) is False:
@@ -112,8 +120,8 @@ class TextContract(Generic[T]):
     def read(self, reply: Reply, earlier: Sequence[Problem]) -> Reading[str]:
         if reply.finish == "length":
             raise Truncated("The reply was cut by the token cap.")
-        text = trueup.replies.answer_text(reply.text)
-        return trueup.replies.Reading(text, text, () if text == reply.text else ("reasoning",))
+        text = replies.answer_text(reply.text)
+        return replies.Reading(text, text, () if text == reply.text else ("reasoning",))
 
     def reread(self, accepted: str) -> str:
         return accepted
@@ -143,7 +151,7 @@ async def repair(
             return _refused(reply, model)
         fixes: tuple[str, ...] = ()
         try:
-            if reply.finish != "length" and not trueup.replies.answer_text(reply.text).strip():
+            if reply.finish != "length" and not replies.answer_text(reply.text).strip():
                 raise InvalidReply([EMPTY])
             try:
                 reading = contract.read(reply, earlier)
@@ -161,7 +169,7 @@ async def repair(
         else:
             if fixes:
                 attempts[-1] = attempt._replace(fixes=fixes)
-            return trueup.replies.Reading(value, reading.json, fixes)
+            return replies.Reading(value, reading.json, fixes)
     return RepairExhausted(
         f"{model} gave no valid {contract.name} in {max_repairs + 1} "
         f"{'attempts' if max_repairs else 'attempt'}. The last was rejected for:\n"
