@@ -4,7 +4,6 @@ Cold is a first run. Warm is the same run in a new process, from the cache on di
 rehearsal are not counted. The peers' call is one POST on ``http.client`` and one validation.
 """
 
-import shutil
 from functools import partial
 
 from parts import workflow_worker as worker
@@ -15,12 +14,12 @@ OTHERS = [name for name in worker.LIBRARIES if name not in ("trueup", "LangGraph
 
 
 def measure(lab, name, items):
+    """The folder stays until the end: on ext4, deleting it can slow the next round's writes."""
     python, folder, costs = lab.python(worker.LIBRARIES[name][0]), lab.folder(), {}
     for phase, requests in ("cold", items + worker.REHEARSED), ("warm", 0):
         with lab.requests(requests):
             output, mib = lab.weigh([python, "-m", worker.__name__, name, items, folder, lab.port])
         costs |= {f"{phase}_ms": float(output), "mib": max(mib, costs.get("mib", 0))}
-    shutil.rmtree(folder)
     return costs
 
 
