@@ -15,7 +15,7 @@ test: $(VENV)/.dev  ## Run the tests. Those that need a missing real component s
 matrix:  ## Run the tests on Python 3.12 and 3.13, and on the oldest pydantic.
 	$(MAKE) test VENV=.tools/python3.12 PYTHON=python3.12
 	$(MAKE) test VENV=.tools/python3.13 PYTHON=python3.13
-	$(MAKE) test VENV=.tools/oldest-pydantic PINS="pydantic==2.10.0 litellm==1.80.0"
+	$(MAKE) test VENV=.tools/oldest-pydantic PINS="pydantic==2.10.0 litellm==1.95.1"
 
 soak: $(VENV)/.dev  ## Run the chaos and kill tests at full length.
 	TRUEUP_SOAK=1 $(BIN)/python -m pytest -m soak $(ARGS)

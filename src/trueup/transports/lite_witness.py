@@ -46,7 +46,7 @@ class Witness:
         reason = self._reason or noted
         if isinstance(reason, str) and reason.lower() not in _WHOLE:
             choice["finish_reason"] = reason
-        aside = choice[field].get("provider_specific_fields") or {}  # where older versions put it
+        aside = choice[field].get("provider_specific_fields") or {}  # where it may have put one
         if refusal := self._refusal or aside.get("refusal"):
             choice[field]["refusal"] = refusal
 

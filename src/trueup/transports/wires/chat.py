@@ -249,6 +249,8 @@ def _extend(blocks: list[Json], piece: Json) -> None:
     if not last or not same or last.get("signature") or "data" in piece:
         blocks.append(dict(piece))
         return
+    if piece.get("signature") and "thinking" in last and piece.get("thinking") == last["thinking"]:
+        last["thinking"] = ""  # some versions of LiteLLM repeat all of it beside the signature
     for name, value in piece.items():
         if value and name in ("text", "summary", "thinking"):
             last[name] = (last.get(name) or "") + value
