@@ -10,12 +10,11 @@ demo: $(VENV)/.core  ## Replay the ticket demo. With MODEL=provider/name it goes
 	@$(BIN)/python examples/tickets/extract.py $(MODEL)
 
 test: $(VENV)/.dev  ## Run the tests. Those that need a missing real component skip.
-	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist worksteal $(ARGS)
 
-matrix:  ## Run the tests on Python 3.12 and 3.13, and on the oldest pydantic.
-	$(MAKE) test VENV=.tools/python3.12 PYTHON=python3.12
+matrix:  ## Run the tests on Python 3.12 with the oldest pydantic, and on Python 3.13.
+	$(MAKE) test VENV=.tools/python3.12 PYTHON=python3.12 PINS="pydantic==2.10.0 litellm==1.95.1"
 	$(MAKE) test VENV=.tools/python3.13 PYTHON=python3.13
-	$(MAKE) test VENV=.tools/oldest-pydantic PINS="pydantic==2.10.0 litellm==1.95.1"
 
 soak: $(VENV)/.dev  ## Run the chaos and kill tests at full length.
 	TRUEUP_SOAK=1 $(BIN)/python -m pytest -m soak $(ARGS)

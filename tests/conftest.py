@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -27,6 +28,9 @@ AMBIENT = re.compile(
 )
 for name in list(filter(AMBIENT.search, os.environ)):
     del os.environ[name]
+
+# A shell's background job ignores Ctrl-C, and so would the programs that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

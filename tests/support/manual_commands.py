@@ -13,7 +13,7 @@ from trueup.cli import build_parser
 REPOSITORY = re.compile(r"(bench|scripts|examples|\.ci|tests/(?!recordings)\w+)/")
 BUILT_IN = ("cd", "echo", "export", "printf", "true", "[")
 # Other people's servers and clients. Only the shell's syntax is checked.
-FOREIGN = ("curl", "dask", "nats-server", "createdb", "psql")
+FOREIGN = ("curl", "dask", "nats-server", "initdb", "pg_ctl", "createdb", "psql")
 ADDRESS = re.compile(r"\b(https?|postgres(ql)?|nats|tls|tcp)://")
 
 
