@@ -86,7 +86,8 @@ def growth(scratch, name, n):
     for _ in range(3):
         small = tuple(map(min, small, sample(scratch, name, n)))
         large = tuple(map(min, large, sample(scratch, name, n * FACTOR)))
-        cpu, memory = large[0] / max(small[0], LEAST_SECONDS), large[1] / max(small[1], LEAST_MIB)
+        figures = zip(small, large, (LEAST_SECONDS, LEAST_MIB), strict=True)
+        cpu, memory = (max(after, least) / max(before, least) for before, after, least in figures)
         if is_linear := max(cpu, memory) <= TOLERATED:
             break
     return {
