@@ -148,6 +148,7 @@ class Call(Step[T]):
             key = self.keys[0]
             try:
                 data = shelf.read(store, key.digest)
+                self.has_looked = data is None and len(self.keys) == 1
                 if data and (first := first_answer(data, key.digest)) and first.accepted:
                     value = contract.reread(first.accepted)
                     return self.account(self.replayed(value, key, first, data))

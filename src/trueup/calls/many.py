@@ -194,8 +194,8 @@ class Many(Generic[T]):
         except ConfigError as error:
             return Failed(error)
         # A hand-over to the pool costs more than a replay from a file.
-        look = self.doom is not None or type(call.store) is FileStore
-        result = await call.replay(self.io) if look else None
+        call.has_looked = self.doom is not None or type(call.store) is FileStore
+        result = await call.replay(self.io) if call.has_looked else None
         if result is None and self.doom is not None:
             result = Failed(copy.copy(self.doom))
         return call if result is None else call.account(result)

@@ -51,6 +51,7 @@ class Step(Replayable[T]):
     """
 
     max_repairs: int
+    has_looked = False  # whoever runs it has just found nothing to replay
     seconds: float | None = None  # that its requests took, if it times them itself
 
     async def live(self, io: IO) -> Live[T]:
@@ -67,7 +68,7 @@ class Step(Replayable[T]):
                 return self._miss()
             result = (await self._timed(io)).result
             return result if store is None else await caught_up(io, store, result)
-        if (found := await self.replay(io)) is not None:
+        if not self.has_looked and (found := await self.replay(io)) is not None:
             return found
         if self.mode == "replay":
             return self._miss()
