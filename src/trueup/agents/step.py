@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -30,6 +31,7 @@ from trueup.errors import (
     ConfigError,
     InvalidReply,
     ProviderError,
+    RecordingWarning,
     StoreError,
     TrueupError,
 )
@@ -49,6 +51,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_NEEDS_READS = (
+    "A step that reads files replays only with reads=[globs], which names the files that its "
+    "answer depends on."
+)
 # These say nothing about the task, so they are not recorded.
 _CIRCUMSTANTIAL = ("cancelled", "cli_missing", "cli_version", "unknown_session")
 
@@ -219,10 +225,9 @@ class AgentStep(Step[T]):
         if task.tools.reach == "read" and not self.is_reusable:
             self.store = None
             if self.mode == "replay":
-                raise CacheMiss(
-                    "A step that reads files replays only with reads=[globs], which names the "
-                    "files that its answer depends on. Add that, and record it again."
-                )
+                raise CacheMiss(f"{_NEEDS_READS} Add that, and record it again.")
+            if task.once is None:
+                warnings.warn(f"{_NEEDS_READS} This one is not recorded.", RecordingWarning, 2)
             return
         fields = self.key_fields()
         messages = [Message("system", task.system), task.message] if task.system else [task.message]

@@ -78,7 +78,8 @@ class AgentStep(FileStep):
         # With Read alone, a recording knows every file that its answer depends on.
         only_reads = file.tools == {"Read"}
         reads = [p for p in brief.named if only_reads or not p.is_relative_to(brief.cwd)]
-        can_search = file.is_harmless and file.tools and not only_reads
+        files = [path for path in reads if os.path.isfile(path)]
+        reads_unnamed = file.is_harmless and file.tools and not (only_reads and files)
         options: Any = {
             name: file.run.get(name) for name in ("tools", "mcp", "project", "max_turns")
         }
@@ -93,8 +94,8 @@ class AgentStep(FileStep):
                 system=brief.system,
                 session=session,
                 cwd=brief.cwd,
-                reads=[path for path in reads if os.path.isfile(path)] or None,
-                store=None if can_search else self.store,
+                reads=files or None,
+                store=None if reads_unnamed else self.store,
                 receipts=shared_root(self.store),  # so its session is shared, recorded or not
                 timeout=file.timeout,
                 max_repairs=self.max_repairs(job),
