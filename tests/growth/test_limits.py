@@ -28,13 +28,18 @@ import asyncio, json, httpx, trueup
 from pathlib import Path
 from trueup import *
 from trueup.evals import load_examples
-from trueup.testing import ScriptedTransport
+from trueup.testing import ScriptedInvoker, ScriptedTransport
 caller = LLMCaller(ScriptedTransport(lambda request: "1"))
 def nested(depth, wrap):
     value = {{}}
     for _ in range(depth):
         value = wrap(value)
     return value
+dag = Dag(root=".")
+def deep(): return nested(100_000, lambda v: [v])
+def wide(): return ["x" * 10_000_000]
+def each(item): return 1
+def task(): return AgentTask("Hi", collect=["*.md"])
 try:
     {}
 except TrueupError as error:
@@ -113,6 +118,24 @@ def test_a_prompt_file_is_not_read_past_its_limit():
     assert "larger than 16 MiB" in refusal(statement)
 
 
+def test_a_project_s_instructions_are_not_read_past_their_limit():
+    huge("AGENTS.md")
+    statement = "agent('Hi', project=True, invoker=ScriptedInvoker(['1']))"
+    assert "larger than 1 MiB" in refusal(statement)
+
+
+def test_a_capsule_is_not_read_past_its_limit():
+    Path("agent.toml").touch()
+    huge("system.md")
+    assert "16 MiB" in refusal("AgentSpec.load('.')")
+
+
+def test_a_file_that_an_agent_leaves_is_not_read_past_its_limit():
+    leave = "lambda request: str(open(request.cwd / 'a.md', 'ab').truncate(8 << 30))"
+    statement = f"dag.agent(invoker=ScriptedInvoker({leave}))(task); print(dag.run())"
+    assert "max_file_bytes" in refusal(statement)
+
+
 @pytest.mark.parametrize(
     ("line", "limit"),
     [(CALL, "100 MiB"), ("dispatch -t a.b", "4 MiB"), ("dispatch -t a.b --lines", "256 MiB")],
@@ -138,6 +161,8 @@ def test_a_recording_is_not_read_past_its_limit(make, cause):
         ("parse_reply('{a ' * 600_000, dict)", "InvalidReply"),
         ("EventLog('log').dispatch('a.b', ['x' * 1000] * 100_000)", "4 MiB"),
         ("EventLog('log').dispatch('a.b', nested(100_000, lambda v: [v]))", "100 levels"),
+        ("dag.node(deep); dag.run()", "64 levels"),
+        ("dag.node(wide); dag.map(over='wide', key=str)(each); dag.run()", "500"),
         ("inject(nested(100_000, lambda v: [v]))", "PromptError"),
         *(
             (f"call_validated(caller, 'Hi', nested({depth}, lambda v: {wrap}))", "UnsupportedType")
