@@ -12,8 +12,7 @@ from reference_source import FUNCTION, Definition, find, markdown
 # Each module, with its public names where those are not its __all__.
 MODULES = {
     "trueup": "",
-    "trueup.aio": "call call_validated try_validated repair_loop stream_validated call_many "
-    "iter_many agent",
+    "trueup.aio": "",
     "trueup.testing": "",
     "trueup.transports": "",
     "trueup.agents": "",
