@@ -217,9 +217,11 @@ class LoopbackServer(ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 4096
 
-    def __init__(self, handler):
+    def __init__(self, handler, tls=None):
         super().__init__(("127.0.0.1", 0), handler)
         self.port = self.server_address[1]
+        self.tls = tls
+        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.stopping = threading.Event()
         self.connections = set()
         self.bugs = []
@@ -242,7 +244,7 @@ class LoopbackServer(ThreadingTCPServer):
                 socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
     def secured(self, connection):
-        return connection
+        return self.tls.wrap_socket(connection, server_side=True) if self.tls else connection
 
     def process_request_thread(self, request, client_address):
         try:
@@ -262,19 +264,14 @@ class ProviderServer(LoopbackServer):
     """``seen`` lists the requests, and ``delivered`` the answers that were sent whole."""
 
     def __init__(self, script=("ok",), tls=None):
-        super().__init__(Handler)
+        super().__init__(Handler, tls)
         self.script = script
-        self.tls = tls
         self.headers = {}  # for every response
-        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.url = f"{self.origin}/v1"
         self.seen, self.delivered = [], []
         self.hangups = threading.Semaphore(0)  # released when a client leaves a Stall
         self.batches = BatchService(self.run_item)
         self.lock = threading.Lock()
-
-    def secured(self, connection):
-        return self.tls.wrap_socket(connection, server_side=True) if self.tls else connection
 
     def step_for(self, seen):
         with self.lock:

@@ -1,6 +1,7 @@
 """What every engine promises about time, size, connections, TLS and proxies."""
 
 import asyncio
+import itertools
 import json
 import ssl
 import threading
@@ -242,10 +243,15 @@ def authority():
 
 
 @pytest.fixture
-def tls_server(authority):
+def tls(authority):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
-    with ProviderServer(tls=context) as server:
+    return context
+
+
+@pytest.fixture
+def tls_server(tls):
+    with ProviderServer(tls=tls) as server:
         yield server
 
 
@@ -270,6 +276,30 @@ def test_a_private_ca_works_once_it_is_trusted(
 
     wrong_name = tls_server.url.replace("127.0.0.1", "localhost")
     assert not failure(drive(engine, base_url=wrong_name).send).retryable
+
+
+@pytest.mark.parametrize("engine", ["aiohttp", "stdlib", "stdlib-async"])
+@pytest.mark.parametrize("is_secure", [False, True])
+@pytest.mark.parametrize("surplus", ["a line break", "the response again"])
+def test_bytes_past_a_body_are_not_taken_for_the_next_answer(
+    engine, is_secure, surplus, drive, tls, authority_file, monkeypatch
+):
+    numbers = itertools.count()
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            body = json.dumps(Chat.body(Answer(str(next(numbers))))).encode()
+            head = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(body)
+            self.wfile.write(head)
+            self.wfile.write(body + (b"\r\n" if surplus == "a line break" else head + body))
+
+    monkeypatch.setenv("SSL_CERT_FILE", authority_file)
+    with LoopbackServer(Handler, tls=tls if is_secure else None) as server:
+        driver = drive(engine, base_url=server.origin)
+        assert [driver.send().text for _ in range(3)] == ["0", "1", "2"]
 
 
 @own_engines

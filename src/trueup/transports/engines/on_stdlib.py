@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import http.client
 import io
-import math
-import selectors
 import socket
 import ssl
 from contextlib import suppress
@@ -20,8 +18,6 @@ from trueup.transports.engines.pool import FRAMING_BYTES, Line, Pool
 from trueup.transports.engines.response import Response
 
 _READ_BYTES = 65536
-# Not the default selector, which would take a second descriptor for each connection.
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 class _Prepared(NamedTuple):
@@ -57,8 +53,6 @@ class _Line(Line):
                     self._tunnel(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", proxy)
                 self.sock.settimeout(self.clock.left())
                 self.sock = tls_context().wrap_socket(self.sock, server_hostname=host)
-            self._readable = _Selector()
-            self._readable.register(self.sock, selectors.EVENT_READ)
         except BaseException:
             connection.close()
             raise
@@ -73,27 +67,19 @@ class _Line(Line):
         if response.status >= 300:
             raise ConnectionError(f"the proxy refused the tunnel with status {response.status}")
 
-    def keep_time(self) -> None:
-        """Setting a timeout hands the GIL to another thread, so one that is as good stays."""
-        left = self.clock.left()
-        if not math.isclose(self.sock.gettimeout() or 0, left, rel_tol=1e-3):
-            self.sock.settimeout(left)
-
     def send(self, data: bytes) -> None:
         """Not ``sendall``, which over TLS starts the timeout again for each record."""
         rest = memoryview(data)
         # A server may answer and hang up before it has read a body that it rejects.
         with suppress(ConnectionError, ssl.SSLError):
             while rest:
-                self.keep_time()
+                self.sock.settimeout(self.clock.left())
                 rest = rest[self.sock.send(rest) :]
 
     def alive(self) -> bool:
         """An idle connection has nothing to read, unless the server has closed it."""
         try:
-            if not self._readable.select(0):
-                return True
-            self.sock.settimeout(0)  # it may be only a record of TLS itself
+            self.sock.settimeout(0)
             self.sock.recv(1)
         except (BlockingIOError, ssl.SSLWantReadError):
             return True
@@ -124,7 +110,7 @@ class _Reader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         line = self._line
-        line.keep_time()
+        line.sock.settimeout(line.clock.left())
         size = line.sock.recv_into(buffer)
         self.received += size
         return size
