@@ -39,3 +39,12 @@ def test_steps_replay_unless_recording_and_a_miss_fails_the_test(work):
     assert "1 passed" in replayed
     assert "1 replayed, 0 live" in replayed
     assert (work / "runs").read_text() == "xxx"
+
+
+def test_a_step_that_could_never_replay_fails_before_it_is_paid_for(work):
+    (work / "test_it.py").write_text(SUITE.replace('"Bash"', '"Read"'))
+
+    said = python("-m", "pytest", "--llm-record", "-k", "test_two", cwd=work).stdout
+    assert "1 failed" in said
+    assert "reads=[globs]" in said
+    assert not (work / "runs").exists()

@@ -16,7 +16,6 @@ from trueup import (
     Cancel,
     ConfigError,
     ProviderError,
-    RecordingWarning,
     Session,
     Usage,
     agent,
@@ -159,8 +158,7 @@ def test_equal_steps_in_flight_share_a_run_unless_they_write():
 def test_a_reading_step_replays_only_with_reads_and_until_they_change(work):
     invoker = counting()
     (work / "a.py").write_text("one")
-    with pytest.warns(RecordingWarning, match="reads=.*not recorded"):
-        assert [score(invoker, tools=["Read"]) for _ in "12"] == [1, 2]
+    assert [score(invoker, tools=["Read"]) for _ in "12"] == [1, 2]
     assert "reads=" in str(
         agent("Go", invoker=invoker, tools=["Read"], cache_dir="r", mode="replay").error
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -31,7 +30,6 @@ from trueup.errors import (
     ConfigError,
     InvalidReply,
     ProviderError,
-    RecordingWarning,
     StoreError,
     TrueupError,
 )
@@ -51,10 +49,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_NEEDS_READS = (
-    "A step that reads files replays only with reads=[globs], which names the files that its "
-    "answer depends on."
-)
 # These say nothing about the task, so they are not recorded.
 _CIRCUMSTANTIAL = ("cancelled", "cli_missing", "cli_version", "unknown_session")
 
@@ -224,10 +218,11 @@ class AgentStep(Step[T]):
         task = self.task
         if task.tools.reach == "read" and not self.is_reusable:
             self.store = None
-            if self.mode == "replay":
-                raise CacheMiss(f"{_NEEDS_READS} Add that, and record it again.")
-            if task.once is None:
-                warnings.warn(f"{_NEEDS_READS} This one is not recorded.", RecordingWarning, 2)
+            if self.mode == "replay" or (task.must_replay and task.once is None):
+                raise CacheMiss(
+                    "A step that reads files replays only with reads=[globs], which names the "
+                    "files that its answer depends on. Add that, and record it again."
+                )
             return
         fields = self.key_fields()
         messages = [Message("system", task.system), task.message] if task.system else [task.message]

@@ -90,6 +90,7 @@ class Task:
 
     store: Store | None
     mode: modes.Mode
+    must_replay = False  # a test's step, which is not worth paying for unless it is recorded
     on_turn: Callable[[Any, Any], None] | None = None  # hears a model's turn, and its result
 
     def __init__(self, prompt: Prompt, output: Any, options: Mapping[str, Any]) -> None:
@@ -167,6 +168,7 @@ class Task:
         store = FileStore(given["cache_dir"]) if "cache_dir" in given else _store(given, "store")
         mode = modes.checked(given["mode"]) if "mode" in given else None
         if isinstance(invoker, Recorded):
+            self.must_replay = True
             store, mode = invoker.store if store is None else store, mode or invoker.mode
             invoker = invoker.invoker
         self.invoker: Any = invoker

@@ -78,8 +78,7 @@ class AgentStep(FileStep):
         # With Read alone, a recording knows every file that its answer depends on.
         only_reads = file.tools == {"Read"}
         reads = [p for p in brief.named if only_reads or not p.is_relative_to(brief.cwd)]
-        files = [path for path in reads if os.path.isfile(path)]
-        reads_unnamed = file.is_harmless and file.tools and not (only_reads and files)
+        can_search = file.is_harmless and file.tools and not only_reads
         options: Any = {
             name: file.run.get(name) for name in ("tools", "mcp", "project", "max_turns")
         }
@@ -94,8 +93,8 @@ class AgentStep(FileStep):
                 system=brief.system,
                 session=session,
                 cwd=brief.cwd,
-                reads=files or None,
-                store=None if reads_unnamed else self.store,
+                reads=[path for path in reads if os.path.isfile(path)] or None,
+                store=None if can_search else self.store,
                 receipts=shared_root(self.store),  # so its session is shared, recorded or not
                 timeout=file.timeout,
                 max_repairs=self.max_repairs(job),
