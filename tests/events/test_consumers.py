@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 from pydantic import BaseModel
 
+from support.commands import python
 from support.event_projects import eventually
 from trueup import LLMCaller, MissingKey, Usage
 from trueup.events import BadEvent, Busy, StepFailed
@@ -304,3 +305,28 @@ def test_an_id_that_was_once_absent_is_known_after_the_index_takes_it(project):
     for id in "abbba":
         project.log.dispatch("job.sent", large, id=id)
     assert len(project.path.read_bytes().splitlines()) == 2
+
+
+SLOW_HANDLER = """
+import signal, threading, time
+from trueup import EventLog
+
+log, stop = EventLog("events.jsonl"), threading.Event()
+
+@log.consumer("a.sent", done="a.done")
+def answer(event):
+    stop.set()
+    return {}
+
+def slowly(number, frame):
+    time.sleep(0.2)
+    threading.Timer(0.1, log.dispatch, ["a.sent", {}]).start()
+
+signal.signal(signal.SIGALRM, slowly)
+signal.setitimer(signal.ITIMER_REAL, 0.5)
+print(answer.run(stop=stop).done)
+"""
+
+
+def test_an_idle_consumer_goes_on_after_a_slow_signal_handler(tmp_path):
+    assert python("-c", SLOW_HANDLER, cwd=tmp_path, timeout=20).stdout == "1\n"

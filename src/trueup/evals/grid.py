@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from functools import partial
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import Any, NamedTuple
 
 from trueup.calls.budget import Budget
@@ -69,7 +69,7 @@ class Grid:
         queue = deque(enumerate(map(_job, orders)))
         cells: dict[int, Cell] = {}
         out: dict[Future[list[Outcome]], list[tuple[int, Job]]] = {}
-        back: SimpleQueue[Future[list[Outcome]]] = SimpleQueue()
+        back: Queue[Future[list[Outcome]]] = Queue()
         try:
             while queue or out:
                 while queue and len(out) < self.crew.capacity:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue, SimpleQueue
 from typing import TYPE_CHECKING, Protocol
 
 from trueup.errors import TrueupError
@@ -74,7 +74,8 @@ class Workers:
         self.is_inline = step.is_inline and context.spec.concurrency == 1
         self._capacity = context.spec.concurrency
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
-        self._results: SimpleQueue[tuple[Job, Answer | BaseException] | None] = SimpleQueue()
+        # Before Python 3.13, a SimpleQueue waits for ever if its timeout passes during a signal.
+        self._results: Queue[tuple[Job, Answer | BaseException] | None] = Queue()
         self._threads: list[threading.Thread] = []
         self._finished: list[tuple[Job, Answer]] = []
         self._burst: deque[Job] = deque()  # started, and waiting for this thread
@@ -159,5 +160,5 @@ class Workers:
             deadline = time.monotonic() + 5
             for thread in self._threads:
                 thread.join(max(deadline - time.monotonic(), 0))
-        self._threads, self._results, self.running = [], SimpleQueue(), 0
+        self._threads, self._results, self.running = [], Queue(), 0
         return finished

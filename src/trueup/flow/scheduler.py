@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 
 from trueup.calls.events import log
 from trueup.errors import StoreError
@@ -54,7 +54,7 @@ class Scheduler:
         self._ready = deque(name for name, unmet in self._unmet.items() if not unmet)
         self._active: deque[Spread] = deque()
         self._out: dict[Future[list[Outcome]], tuple[Spread, list[Task]]] = {}
-        self._back: SimpleQueue[Future[list[Outcome]]] = SimpleQueue()
+        self._back: Queue[Future[list[Outcome]]] = Queue()
         self._unannounced: dict[str, Task] = {}
         self._urgent = self._broken = self._holding = False
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import closing, contextmanager
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Queue
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from trueup.calls.options import count
@@ -85,8 +85,11 @@ class Crew:
         """``work(common, items)``. ``lost`` gives the outcome of an item that kills its workers."""
         return self.executor.submit(work, common, items)
 
-    def wait(self, back: SimpleQueue[T], timeout: float | None = None) -> T:
-        """The next of ``back``. Raises ``Empty`` when it is time to look around."""
+    def wait(self, back: Queue[T], timeout: float | None = None) -> T:
+        """The next of ``back``. Raises ``Empty`` when it is time to look around.
+
+        No ``SimpleQueue``, whose timeout a signal can turn into none before Python 3.13.
+        """
         return back.get(timeout=timeout)
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import Future, wait
 from contextlib import asynccontextmanager, suppress
 from itertools import count
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import Any, NamedTuple, TypeVar
 
 from trueup.calls.events import log
@@ -109,7 +109,7 @@ class DaskCrew(Crew):
             batch, _ = pack(items)
         return self._start(self._errand(batch, lambda item: pack([item])[0], items, lost))
 
-    def wait(self, back: SimpleQueue[T], timeout: float | None = None) -> T:
+    def wait(self, back: Queue[T], timeout: float | None = None) -> T:
         try:
             return back.get(timeout=min(timeout or POLL, POLL))
         except Empty:
