@@ -93,7 +93,8 @@ def test_a_loop_that_is_never_shut_down_leaves_no_session_warning(server):
 def test_a_forked_child_has_its_own_connections(kind, server):
     server.script = lambda seen: seen.prompt
     code = """
-    import asyncio, os
+    import asyncio, os, warnings
+    warnings.filterwarnings("ignore", ".*multi-threaded")  # a call's thread may still be ending
     def ask(text):
         assert transport.send(request(text)).text == text
         assert asyncio.run(transport.asend(request(text))).text == text
