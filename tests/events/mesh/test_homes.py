@@ -55,7 +55,9 @@ def test_a_consumer_that_is_moved_in_a_step_ends_it_before_the_new_home_begins(m
     a.write("../go", "")
     assert old.wait(60) == 9
     eventually(lambda: len(a.ids("job.done", "job.failed")) == 5)
-    assert sorted(event.site for event in a.events("job.done")) == [*"bbbb", "local"]
+    # A shared outcome is in the stream first, from where the daemon may be the one to bring it.
+    sites = sorted(event.site.replace("local", "a") for event in a.events("job.done"))
+    assert sites == list("abbbb")
     assert sorted(a.read("../effects").split()) == sorted(sent)
     assert (new.poll(), a.ids("_conflict"), b.ids("_conflict")) == (None, [], [])
 
