@@ -3,6 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PEERS := .tools/peers
+NO_HANG := -o faulthandler_timeout=300 -o faulthandler_exit_on_timeout=true
 
 .PHONY: demo test matrix soak lint model fetch-model fetch-agents fetch-servers bench reference fuzz
 
@@ -10,7 +11,7 @@ demo: $(VENV)/.core  ## Replay the ticket demo. With MODEL=provider/name it goes
 	@$(BIN)/python examples/tickets/extract.py $(MODEL)
 
 test: $(VENV)/.dev  ## Run the tests. Those that need a missing real component skip.
-	$(BIN)/python -m pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist worksteal $(NO_HANG) $(ARGS)
 
 matrix:  ## Run the tests on Python 3.12 with the oldest pydantic, and on Python 3.13.
 	$(MAKE) test VENV=.tools/python3.12 PYTHON=python3.12 PINS="pydantic==2.10.0 litellm==1.95.1"

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.commands import environment, python
+from support.commands import environment, interrupt, python
 from support.provider_server import ProviderServer, Stall
 from trueup import (
     HTTPTransport,
@@ -107,7 +107,7 @@ caller = trueup.LLMCaller(trueup.{kind}({{"default": "openai/m"}}, base_url="{se
     options = {"env": environment(tmp_path), "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, "-c", program], **options) as process:
         assert arrived.wait(60)
-        process.send_signal(signal.SIGINT)
+        interrupt(process)
         assert process.wait(60) == -signal.SIGINT
 
 

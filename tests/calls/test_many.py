@@ -11,7 +11,7 @@ import pytest
 
 import trueup
 from support.calls import BAD, Peak, Verdict, answer, awaited, recordings, scripted, sent
-from support.commands import environment
+from support.commands import environment, interrupt
 from support.provider_server import ProviderServer, Stall
 from trueup import ConfigError, ProviderError, aio, iter_many
 
@@ -152,7 +152,7 @@ def test_after_ctrl_c_or_a_kill_a_rerun_pays_only_for_what_is_missing(tmp_path, 
         options = {"cwd": tmp_path, "env": environment(tmp_path)}
         with subprocess.Popen(command, stderr=subprocess.DEVNULL, **options) as process:
             assert all(stalled.acquire(timeout=60) for _ in range(4))
-            process.send_signal(ending)
+            interrupt(process, ending)
             assert process.wait(60) == -ending  # with four replies that never come
         assert len(recordings(tmp_path / "c")) == 10
         healthy.set()

@@ -13,7 +13,7 @@ from collections import Counter
 
 import pytest
 
-from support.commands import environment
+from support.commands import environment, interrupt
 from support.flows import edit, make_dag, served, write
 from support.provider_server import Answer, Stall
 from trueup import CorruptRecord, Dag, StoreError
@@ -188,7 +188,7 @@ def test_ctrl_c_waits_for_no_reply_and_the_run_resumes(project):
     project.server.script = [Stall()]
     process = start(project, "run", "flow.py")
     wait_for(process, lambda: project.server.seen)
-    process.send_signal(signal.SIGINT)
+    interrupt(process)
     assert "trueup resume flow.py" in process.communicate(timeout=60)[1]
     assert process.returncode == 130
     project.server.script = served

@@ -1,8 +1,13 @@
 """Runs the real ``trueup`` command, and Python programs, in a clean environment."""
 
 import os
+import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
+
+import psutil
 
 
 def environment(home, **variables):
@@ -24,3 +29,14 @@ def python(*arguments, cwd, stdin="", env=None, timeout=120):
 
 def trueup(*arguments, **options):
     return python("-m", "trueup", *arguments, **options)
+
+
+def interrupt(process, number=signal.SIGINT):
+    """Signal it once it waits. Python misses a signal that comes just before it blocks."""
+    for _ in range(3000):
+        time.sleep(0.02)
+        with suppress(psutil.NoSuchProcess):  # a thread has just ended
+            threads = psutil.Process(process.pid).threads()
+            if all(psutil.Process(each.id).status() == psutil.STATUS_SLEEPING for each in threads):
+                break
+    process.send_signal(number)

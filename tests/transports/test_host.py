@@ -1,6 +1,5 @@
 """A transport never surprises the process that it runs in. Each test starts a real one."""
 
-import signal
 import subprocess
 import sys
 import textwrap
@@ -8,6 +7,7 @@ import threading
 
 import pytest
 
+from support.commands import interrupt
 from support.provider_server import Stall
 
 both = pytest.mark.parametrize("kind", ["HTTPTransport", "StdlibTransport"])
@@ -146,7 +146,7 @@ def test_ctrl_c_does_not_wait_for_the_reply(kind, call, server):
     with subprocess.Popen(command(kind, server, code), stderr=subprocess.PIPE) as process:
         try:
             assert arrived.wait(60)
-            process.send_signal(signal.SIGINT)
+            interrupt(process)
             assert (process.communicate(timeout=30)[1], process.returncode) == (b"", 3)
         finally:
             process.kill()
