@@ -1,6 +1,8 @@
 import os
 import re
 import signal
+import sys
+from importlib.machinery import PathFinder
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -31,6 +33,18 @@ for name in list(filter(AMBIENT.search, os.environ)):
 
 # A shell's background job ignores Ctrl-C, and so would the programs that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+class Unrewritten:
+    """Imports trueup as written. pytest would parse it again, as a plugin's package, and on
+    Python 3.11 that fails if two threads load a module each at once."""
+
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        return PathFinder.find_spec(name, path) if name.startswith("trueup.") else None
+
+
+sys.meta_path.insert(0, Unrewritten)
 
 
 @pytest.fixture(scope="session")
