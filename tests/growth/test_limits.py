@@ -35,7 +35,6 @@ def nested(depth, wrap):
     for _ in range(depth):
         value = wrap(value)
     return value
-dag = Dag(root=".")
 def deep(): return nested(100_000, lambda v: [v])
 def wide(): return ["x" * 10_000_000]
 def each(item): return 1
@@ -45,6 +44,7 @@ try:
 except TrueupError as error:
     print(type(error).__name__, error)
 """
+DAG = "dag = Dag(root='.'); "
 CALL = "call -m openai/m --base-url http://unused.invalid --mode replay"
 
 
@@ -132,7 +132,7 @@ def test_a_capsule_is_not_read_past_its_limit():
 
 def test_a_file_that_an_agent_leaves_is_not_read_past_its_limit():
     leave = "lambda request: str(open(request.cwd / 'a.md', 'ab').truncate(8 << 30))"
-    statement = f"dag.agent(invoker=ScriptedInvoker({leave}))(task); print(dag.run())"
+    statement = f"{DAG}dag.agent(invoker=ScriptedInvoker({leave}))(task); print(dag.run())"
     assert "max_file_bytes" in refusal(statement)
 
 
@@ -161,8 +161,8 @@ def test_a_recording_is_not_read_past_its_limit(make, cause):
         ("parse_reply('{a ' * 600_000, dict)", "InvalidReply"),
         ("EventLog('log').dispatch('a.b', ['x' * 1000] * 100_000)", "4 MiB"),
         ("EventLog('log').dispatch('a.b', nested(100_000, lambda v: [v]))", "100 levels"),
-        ("dag.node(deep); dag.run()", "64 levels"),
-        ("dag.node(wide); dag.map(over='wide', key=str)(each); dag.run()", "500"),
+        (DAG + "dag.node(deep); dag.run()", "64 levels"),
+        (DAG + "dag.node(wide); dag.map(over='wide', key=str)(each); dag.run()", "500"),
         ("inject(nested(100_000, lambda v: [v]))", "PromptError"),
         *(
             (f"call_validated(caller, 'Hi', nested({depth}, lambda v: {wrap}))", "UnsupportedType")
