@@ -11,11 +11,12 @@ import pytest
 
 from support.agent_clis import clean_environment
 from support.agent_flows import Summary, editing, scanning
-from support.agent_rigs import survivors, wait_until
+from support.agent_rigs import survivors
 from support.commands import python
 from support.components import ROOT
 from support.flows import stored_bytes
 from support.messages_stub import Hang
+from support.waiting import eventually
 from trueup import AgentSpec, AgentTask, Dag, LLMCaller
 from trueup.testing import ScriptedTransport
 
@@ -118,12 +119,12 @@ def test_a_killed_programs_agent_ends_and_gives_up_its_slot(claude, work):
     dag, _ = editing(work, invoker=invoker, dag={"agent_slots": 1})
     (child := get_context("fork").Process(target=dag.run)).start()
     try:
-        wait_until(lambda: claude.stub.requests)
+        eventually(lambda: claude.stub.requests)
     finally:
         child.kill()
         child.join()
     assert dag.resume(dag.runs()[0].run_id).status == "done"
-    wait_until(lambda: not survivors(work.parent))
+    eventually(lambda: not survivors(work.parent))
 
 
 @pytest.mark.parametrize("level", ["full", "hash_only"])

@@ -7,8 +7,9 @@ import threading
 import pytest
 from pydantic import Field
 
-from support.agent_rigs import Verdict, wait_until
+from support.agent_rigs import Verdict
 from support.messages_stub import Hang, MessagesStub, Reply as Said, ToolUse
+from support.waiting import eventually
 from trueup import Budget, Cancel, ConfigError, HTTPTransport, LLMCaller, Session, agent, aio
 from trueup.messages import Reply, ToolCall
 from trueup.testing import ScriptedTransport
@@ -123,7 +124,7 @@ def test_a_token_stops_a_request_that_hangs():
     cancel = Cancel()
     with MessagesStub([Hang()]) as stub:
         threading.Thread(
-            target=lambda: (wait_until(lambda: stub.requests), cancel.cancel())
+            target=lambda: (eventually(lambda: stub.requests), cancel.cancel())
         ).start()
         assert agent("Go", invoker=over_http(stub), cancel=cancel).error.kind == "cancelled"
 

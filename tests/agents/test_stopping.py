@@ -14,8 +14,9 @@ from contextlib import contextmanager
 import pytest
 
 from support.agent_clis import COST
-from support.agent_rigs import Verdict, survivors, wait_until
+from support.agent_rigs import Verdict, survivors
 from support.messages_stub import Hang, Reply
+from support.waiting import eventually
 from trueup import Cancel, agent, aio
 from trueup.agents.step import AgentStep
 from trueup.agents.task import Task
@@ -40,7 +41,7 @@ def ctrl_c_works():
 
 @contextmanager
 def once_there(file, act):
-    watcher = threading.Thread(target=lambda: (wait_until(file.exists), act()))
+    watcher = threading.Thread(target=lambda: (eventually(file.exists), act()))
     watcher.start()
     yield
     watcher.join()
@@ -117,7 +118,7 @@ def test_cancelling_the_task_stops_the_agent(cli, work):
     async def main():
         invoker = cli.invoker(cli.use("Bash", command=STUBBORN))
         task = asyncio.create_task(aio.agent("Go", invoker=invoker, tools=["Bash"]))
-        await asyncio.to_thread(wait_until, (work / "started").exists)
+        await asyncio.to_thread(eventually, (work / "started").exists)
         task.cancel()
         with pytest.raises(asyncio.CancelledError) as caught:
             await task
@@ -209,9 +210,9 @@ def deploying(cli, command):
 def test_a_killed_parent_leaves_no_process_and_its_once_step_waits_for_a_decision(cli, work):
     invoker = deploying(cli, f"echo x >> effects; [ -e started ] && exit; {STUBBORN}")
     with parent(cli, invoker, "deploy") as first:
-        wait_until((work / "started").exists)
+        eventually((work / "started").exists)
         first.kill()
-    wait_until(lambda: survivors(work) == [])
+    eventually(lambda: survivors(work) == [])
 
     assert parent(cli, invoker, "deploy").communicate()[0] == "outcome_unknown\n"
     assert (work / "effects").read_text() == "x\n"
@@ -232,7 +233,7 @@ def test_killing_the_parent_at_random_moments_never_repeats_the_effect(cli, work
             time.sleep(draw.uniform(0, 2))
             first.kill()
         said = parent(cli, invoker, str(number)).communicate()[0]
-        wait_until(lambda: survivors(work) == [])
+        eventually(lambda: survivors(work) == [])
 
         runs = effects.read_text().count("x") if effects.exists() else 0
         assert (said, runs) in {

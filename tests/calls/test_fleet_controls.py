@@ -9,7 +9,8 @@ import pytest
 
 from support.calls import Peak, scripted
 from support.provider_server import Answer, ProviderServer
-from support.shared_stores import Machines, output, query, says, until
+from support.shared_stores import Machines, output, query, says
+from support.waiting import eventually
 from trueup import (
     Budget,
     BudgetExceeded,
@@ -182,7 +183,7 @@ def test_what_a_silent_program_set_aside_is_spent_until_it_says_otherwise(machin
     caller = scripted(["a"], store=url, budget=Budget(tokens=520, name="team"))
     assert (waits(caller), caller.budget.spent_tokens) == (True, 0)
     holder.send_signal(signal.SIGSTOP)
-    until(lambda: caller.budget.spent_tokens > 500)
+    eventually(lambda: caller.budget.spent_tokens > 500)
     with pytest.raises(BudgetExceeded):
         caller.call("A prompt that does not fit in what is left. " * 2)
     holder.send_signal(signal.SIGCONT)
@@ -233,7 +234,7 @@ def test_cancelled_calls_leave_nothing_held(url):
             await asyncio.wait([call])
 
     asyncio.run(main())
-    until(lambda: query(url, "SELECT member FROM trueup_shares WHERE busy") == [])
+    eventually(lambda: query(url, "SELECT member FROM trueup_shares WHERE busy") == [])
     assert caller.call("Still works") == "7"
 
 

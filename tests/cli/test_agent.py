@@ -9,9 +9,10 @@ from typing import get_args
 import pytest
 
 from support.agent_clis import COST, Claude, Pi, clean_environment
-from support.agent_rigs import Rig, survivors, wait_until
+from support.agent_rigs import Rig, survivors
 from support.commands import trueup
 from support.messages_stub import HttpError, Reply
+from support.waiting import eventually
 from trueup.agents.errors import AgentKind
 from trueup.cli.output import EXIT_BY_CLASS, EXIT_BY_KIND
 
@@ -131,7 +132,7 @@ def test_sigterm_stops_the_agent_and_still_prints_the_cost(cli, work):
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
     ) as process:
-        wait_until((work / "started").exists)
+        eventually((work / "started").exists)
         process.terminate()
         result = json.loads(process.communicate()[0])
 

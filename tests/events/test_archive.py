@@ -4,7 +4,8 @@ import shutil
 import threading
 from collections import Counter
 
-from support.event_projects import eventually, line
+from support.event_projects import line
+from support.waiting import eventually
 
 
 def archived(project):

@@ -6,7 +6,8 @@ import signal
 import psutil
 import pytest
 
-from support.event_projects import eventually, line
+from support.event_projects import line
+from support.waiting import eventually
 
 NUMBER = {"schema": {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}}
 

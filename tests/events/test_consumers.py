@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from support.commands import python
-from support.event_projects import eventually
+from support.waiting import eventually
 from trueup import LLMCaller, MissingKey, Usage
 from trueup.events import BadEvent, Busy, StepFailed
 from trueup.testing import Reply, ScriptedTransport

@@ -7,7 +7,8 @@ import httpx
 import pytest
 import trustme
 
-from support.event_projects import Project, eventually, line
+from support.event_projects import Project, line
+from support.waiting import eventually
 from trueup import ConfigError, EventLog
 from trueup.events import LogError
 from trueup.events.errors import LogReplaced

@@ -9,9 +9,10 @@ import pytest
 
 from support.agent_clis import Claude
 from support.components import ROOT
-from support.event_projects import Project, eventually
+from support.event_projects import Project
 from support.messages_stub import Hang, MessagesStub, Reply
 from support.provider_server import ProviderServer
+from support.waiting import eventually
 
 EXAMPLES = ROOT / "examples" / "events"
 claude = Claude()

@@ -10,7 +10,7 @@ from collections import Counter
 
 import pytest
 
-from support.event_projects import eventually
+from support.waiting import eventually
 
 KILLS = 200 if os.environ.get("TRUEUP_SOAK") == "1" else 16
 

@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
-from support.event_projects import eventually
 from support.postgres import PASSWORD, Postgres
 from support.provider_server import Fail, ProviderServer, Stall
+from support.waiting import eventually
 
 NUMBER = {"schema": {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}}
 

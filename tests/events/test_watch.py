@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from support.event_projects import eventually
+from support.waiting import eventually
 
 
 def poll(project, output, *options, **more):

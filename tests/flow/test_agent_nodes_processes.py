@@ -9,8 +9,8 @@ from multiprocessing import get_context
 import pytest
 
 from support.agent_flows import Summary, acting, editing, shout
-from support.agent_rigs import wait_until
 from support.commands import python
+from support.waiting import eventually
 from trueup import AgentSpec, AgentTask, AmbiguousAttemptError, Dag
 from trueup.flow import OutputConflict
 
@@ -139,7 +139,7 @@ def test_eight_processes_share_two_slots_while_holders_are_killed(tmp_path):
             child.start()
         victims = children[:4]
         while victims:
-            wait_until(lambda: any(list(inside.glob(f"{v.pid}-*")) for v in victims))
+            eventually(lambda: any(list(inside.glob(f"{v.pid}-*")) for v in victims))
             time.sleep(0.15)
             victim = next(v for v in victims if list(inside.glob(f"{v.pid}-*")))
             (tmp_path / f"killed-{victim.pid}").touch()

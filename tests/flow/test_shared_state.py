@@ -9,7 +9,8 @@ import pytest
 
 from support.calls import scripted, stored_bytes
 from support.postgres import PASSWORD
-from support.shared_stores import LEASE, Machines, output, query, says, until
+from support.shared_stores import LEASE, Machines, output, query, says
+from support.waiting import eventually
 from trueup import (
     AmbiguousAttemptError,
     ConfigError,
@@ -85,7 +86,7 @@ def test_a_run_that_is_held_on_another_machine_is_waited_for_and_cannot_be_resol
 
 def test_another_machine_finishes_a_killed_run_once_its_effect_is_decided(machines, url, tmp_path):
     sending(machines).kill()
-    until(lambda: last_run(url).status == "interrupted")
+    eventually(lambda: last_run(url).status == "interrupted")
     assert output(machines.start(FLOW)) == "unknown"
     [receipt] = receipts = Receipts(PostgresStore(url))
     receipts.resolve(receipt.key, "done", "it arrived", "by hand")
@@ -194,7 +195,7 @@ def test_a_claim_that_is_won_after_its_task_was_cancelled_is_given_back(url):
             await asyncio.wait([step])
 
     asyncio.run(main())
-    until(lambda: getattr(receipts.get("once:v1"), "state", None) == "open")
+    eventually(lambda: getattr(receipts.get("once:v1"), "state", None) == "open")
     assert agent("Ship", invoker=invoker, store=url, once="v1").value == "shipped"
 
 
@@ -211,7 +212,7 @@ def test_agent_slots_hold_across_machines_and_come_back_after_a_kill(machines, u
     says(first := machines.start(code, NAME="first"), "working")
     second = machines.start(code, NAME="second")
     print("answer", file=second.stdin, flush=True)
-    until(lambda: query(url, "SELECT 1 FROM trueup_shares WHERE share ~ 'queue'"))
+    eventually(lambda: query(url, "SELECT 1 FROM trueup_shares WHERE share ~ 'queue'"))
     assert second.poll() is None
     first.kill()
     assert output(second) == "working\ndone"

@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from contextlib import suppress
 
 import psutil
@@ -54,10 +53,3 @@ def survivors(folder):
             ):
                 found.append(process.cmdline())
     return found
-
-
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.02)

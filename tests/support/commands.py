@@ -4,10 +4,11 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 
 import psutil
+
+from support.waiting import eventually
 
 
 def environment(home, **variables):
@@ -33,10 +34,11 @@ def trueup(*arguments, **options):
 
 def interrupt(process, number=signal.SIGINT):
     """Signal it once it waits. Python misses a signal that comes just before it blocks."""
-    for _ in range(3000):
-        time.sleep(0.02)
-        with suppress(psutil.NoSuchProcess):  # a thread has just ended
-            threads = psutil.Process(process.pid).threads()
-            if all(psutil.Process(each.id).status() == psutil.STATUS_SLEEPING for each in threads):
-                break
+    eventually(lambda: _is_asleep(process.pid))
     process.send_signal(number)
+
+
+def _is_asleep(pid):
+    with suppress(psutil.NoSuchProcess):  # a thread has just ended
+        threads = psutil.Process(pid).threads()
+        return all(psutil.Process(each.id).status() == psutil.STATUS_SLEEPING for each in threads)

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from textwrap import dedent
 
@@ -92,14 +91,6 @@ class Project:
 def line(id, type="job.sent", time="2026-03-04T10:00:00Z", **more):
     """An event as another program might write it."""
     return json.dumps({"v": 1, "id": id, "type": type, "time": time, **more}).encode() + b"\n"
-
-
-def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.02)
-    return result
 
 
 def _link_tools(folder):

@@ -9,8 +9,8 @@ import select
 import socket
 import tempfile
 import threading
-import time
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from socketserver import BaseRequestHandler
 
@@ -18,6 +18,7 @@ import dask
 from distributed import Client, Scheduler, Worker
 
 from support.provider_server import LoopbackServer
+from support.waiting import eventually
 from trueup import Dag, HTTPTransport, LLMCaller
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -30,12 +31,7 @@ _processes.set_forkserver_preload(
 )
 
 
-def until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
-    return found
+until = partial(eventually, seconds=120)  # a cluster is slower to come round
 
 
 def _serve(role, folder, env, config, options, pipe):

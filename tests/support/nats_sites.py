@@ -15,7 +15,8 @@ import nats
 import trustme
 
 from support.components import ROOT, TOOLS, need
-from support.event_projects import Project, eventually
+from support.event_projects import Project
+from support.waiting import eventually
 from trueup.events import reading
 from trueup.events.file import FileLog
 

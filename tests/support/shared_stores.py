@@ -6,7 +6,6 @@ import subprocess
 import sys
 import textwrap
 import threading
-import time
 from contextlib import ExitStack, suppress
 
 import psycopg
@@ -65,13 +64,6 @@ def output(process):
 def says(process, line):
     said = process.stdout.readline().strip()
     assert said == line, said or process.communicate()[1]
-
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "it never came about"
-        time.sleep(0.02)
 
 
 def query(url, sql):

@@ -4,8 +4,9 @@ import json
 import shutil
 
 from support.commands import trueup
-from support.event_projects import eventually, line
+from support.event_projects import line
 from support.nats_sites import PASSWORD, converge, end
+from support.waiting import eventually
 from trueup.events.envelope import MAX_LINE, encode
 from trueup.events.mesh.wire import subject
 

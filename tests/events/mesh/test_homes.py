@@ -2,8 +2,9 @@
 
 import pytest
 
-from support.event_projects import eventually, line
+from support.event_projects import line
 from support.nats_sites import converge, end
+from support.waiting import eventually
 
 EFFECT = 'echo "$TRUEUP_PARENT" >> ../effects'
 
@@ -56,8 +57,8 @@ def test_a_consumer_that_is_moved_in_a_step_ends_it_before_the_new_home_begins(m
     assert old.wait(60) == 9
     eventually(lambda: len(a.ids("job.done", "job.failed")) == 5)
     # A shared outcome is in the stream first, from where the daemon may be the one to bring it.
-    sites = sorted(event.site.replace("local", "a") for event in a.events("job.done"))
-    assert sites == list("abbbb")
+    sites = sorted(event.site for event in a.events("job.done"))
+    assert sites == [*"bbbb", "local"] or (is_shared and sites == [*"abbbb"])
     assert sorted(a.read("../effects").split()) == sorted(sent)
     assert (new.poll(), a.ids("_conflict"), b.ids("_conflict")) == (None, [], [])
 

@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
-from support.event_projects import eventually
 from support.nats_sites import LEAF_PASSWORD, PASSWORD, converge
+from support.waiting import eventually
 
 
 def refusal(host, *options, **env):

@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
-from support.event_projects import eventually
 from support.nats_sites import converge, end
+from support.waiting import eventually
 from trueup.events.ids import reply_id
 
 EVENTS = 10_000 if os.environ.get("TRUEUP_SOAK") else 300

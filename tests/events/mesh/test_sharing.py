@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from support.event_projects import eventually
 from support.nats_sites import converge, end
+from support.waiting import eventually
 from trueup.errors import ConfigError
 from trueup.events import StepFailed
 

@@ -11,7 +11,8 @@ import pytest
 
 from support.calls import scripted, sent
 from support.postgres import PASSWORD, Postgres
-from support.shared_stores import LEASE, Line, Machines, output, query, says, until
+from support.shared_stores import LEASE, Line, Machines, output, query, says
+from support.waiting import eventually
 from trueup import Budget, Limit, PostgresStore, RecordingWarning, Reply, StoreError, Usage
 from trueup.store.receipts import Claim, Receipts
 
@@ -121,7 +122,7 @@ def test_no_write_is_lost_or_doubled_through_a_restart_and_a_crash(server, url):
         counters = [pool.submit(count_up) for _ in range(3)]
         try:
             for end in (server.stop, server.kill, None):
-                until(lambda goal=count() + 20: count() > goal)  # noqa: B008
+                eventually(lambda goal=count() + 20: count() > goal)  # noqa: B008
                 if end:
                     end()
                     server.start()
@@ -156,8 +157,10 @@ def test_after_a_long_outage_what_was_paid_for_or_done_is_still_written(server, 
     with pytest.raises(StoreError, match="Cannot reach"):
         caller.call("Chile?")
     server.start()
-    until(lambda: len(query(url, "SELECT name FROM trueup_entries WHERE data ~~ '%Lima%'")) == 1)
-    until(lambda: Receipts(caller.store).get("job").outcome == 7)
+    eventually(
+        lambda: len(query(url, "SELECT name FROM trueup_entries WHERE data ~~ '%Lima%'")) == 1
+    )
+    eventually(lambda: Receipts(caller.store).get("job").outcome == 7)
     assert (caller.call("Peru?"), len(sent(caller))) == ("Lima", 1)
 
 
@@ -172,7 +175,7 @@ def test_a_server_that_says_nothing_is_an_outage_too(url, impatient, monkeypatch
         assert store.swap("a", b"1", None)
     finally:
         backend.resume()  # it now makes the first swap, late
-    until(lambda: not backend.is_running())
+    eventually(lambda: not backend.is_running())
     assert store.get("a") is None
 
 
@@ -194,7 +197,7 @@ def test_an_owner_that_could_not_beat_while_the_server_was_away_is_alive(
         server.start()
         assert receipts.get("job").is_running
         owner.kill()
-        until(lambda: not receipts.get("job").is_running)
+        eventually(lambda: not receipts.get("job").is_running)
 
 
 def test_ctrl_c_ends_the_wait_for_a_server(server, url, tmp_path):
@@ -278,5 +281,5 @@ def test_an_answer_is_recorded_though_the_wait_for_the_server_was_interrupted(
     with pytest.raises(KeyboardInterrupt):
         scripted(answer, store=url).call("Peru?")
     server.start()
-    until(lambda: query(url, "SELECT name FROM trueup_entries"))
+    eventually(lambda: query(url, "SELECT name FROM trueup_entries"))
     assert scripted([], store=url, mode="replay").call("Peru?") == "Lima"

@@ -14,7 +14,8 @@ from support.calls import GOOD, VALUE, Verdict, scripted
 from support.commands import python
 from support.postgres import PASSWORD
 from support.provider_server import ProviderServer
-from support.shared_stores import Line, Machines, output, query, says, until
+from support.shared_stores import Line, Machines, output, query, says
+from support.waiting import eventually
 from trueup import (
     Budget,
     ConfigError,
@@ -63,7 +64,7 @@ def test_many_names_come_in_pages_from_the_index(url):
     assert (count, peak < 1_000_000) == (50000, True)
     store.close()  # which makes the server publish its counts
     counts = "SELECT seq_tup_read, idx_scan FROM pg_stat_user_tables WHERE relname ~ 'entries'"
-    until(lambda: query(url, counts)[0][1] >= 50)
+    eventually(lambda: query(url, counts)[0][1] >= 50)
     assert query(url, counts)[0][0] == 0
 
 
